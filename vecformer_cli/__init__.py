@@ -1,0 +1,1 @@
+"""Fast graph transformers. The Python API is `vecformer_cli.experiments`."""

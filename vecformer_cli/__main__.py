@@ -1,0 +1,3 @@
+from vecformer_cli.commands.app import main
+
+main()

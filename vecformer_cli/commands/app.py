@@ -1,0 +1,85 @@
+"""The `vecformer` program: finds its commands in the registry, and turns faults into one message."""
+
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from vecformer_cli import registry
+from vecformer_cli.commands.console import NoteHandler, note
+from vecformer_cli.core import VecformerError
+
+BAD_INPUT = 2
+_FIRST_IN_HELP = ("pretrain", "finetune", "evaluate")
+
+
+class _RegisteredCommands(TyperGroup):
+    """Running one command imports no other."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(dict.fromkeys([*_FIRST_IN_HELP, *registry.commands.names()]))
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        try:
+            return _as_command(cmd_name, registry.commands.load(cmd_name))
+        except registry.BrokenPluginError as error:
+            return _as_command(cmd_name, _failing_with(error), context_settings=_ANY_ARGUMENTS)
+
+
+_ANY_ARGUMENTS = {"ignore_unknown_options": True, "allow_extra_args": True}
+
+
+def _as_command(name: str, found: typer.Typer | Callable[..., Any], **options: Any) -> Any:
+    """A command is a function, or a Typer of subcommands."""
+    parent = typer.Typer()
+    try:
+        if isinstance(found, typer.Typer):
+            parent.add_typer(found, name=name)
+        else:
+            parent.command(name, **options)(found)
+        return typer.main.get_group(parent).commands[name]
+    except Exception as error:  # Typer rejects what it cannot parse in several ways
+        raise registry.BrokenPluginError(f"The command '{name}' cannot be used: {error}") from error
+
+
+def _failing_with(error: VecformerError) -> Callable[[], None]:
+    def broken() -> None:
+        raise error
+
+    broken.__doc__ = f"Broken. {error}".replace("[", r"\[")  # help text is markup
+    return broken
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"vecformer {version('vecformer')}")
+        raise typer.Exit
+
+
+app = typer.Typer(
+    cls=_RegisteredCommands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+)
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train and score graph transformers. To try it on the bundled example: vecformer finetune"""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    logger = logging.getLogger("vecformer_cli")
+    logger.handlers, logger.propagate = [NoteHandler()], False
+    logger.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="vecformer")
+    except (VecformerError, OSError, MemoryError) as error:
+        note(f"Error: {str(error) or 'out of memory.'}", "red")
+        sys.exit(BAD_INPUT)

@@ -1,0 +1,42 @@
+"""Results go to stdout. Progress, notes and errors go to stderr."""
+
+from __future__ import annotations
+
+import json
+import logging
+import shlex
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from vecformer_cli.reports.scores import describe
+
+if TYPE_CHECKING:
+    from vecformer_cli.training.result import Result
+
+stdout, stderr = Console(), Console(stderr=True)
+
+
+def note(text: str, style: str | None = None) -> None:
+    """Unwrapped and without markup, so that paths and commands can be copied."""
+    stderr.out(text, style=style, highlight=False)
+
+
+class NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage(), "yellow" if record.levelno >= logging.WARNING else None)
+
+
+def print_json(content: object) -> None:
+    print(json.dumps(content))
+
+
+def print_result(result: Result, *, as_json: bool, next_command: str, per_class: bool = False) -> None:
+    """`next_command` may hold {run}."""
+    if as_json:
+        print_json(result.as_json())
+    else:
+        for part in describe(result, per_class=per_class):
+            stdout.print(part)
+        stdout.out(f"\nRun: {result.run}", highlight=False)
+    note(f"Next: {next_command.replace('{run}', shlex.quote(str(result.run)))}")

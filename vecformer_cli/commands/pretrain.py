@@ -1,0 +1,18 @@
+from vecformer_cli.commands.console import print_result, stderr
+from vecformer_cli.commands.options import TrainingFlags, with_training_flags
+
+
+@with_training_flags
+def pretrain(flags: TrainingFlags) -> None:
+    """Stage 1: learn VecFormer's two codebooks, without labels."""
+    from vecformer_cli import experiments
+    from vecformer_cli.reports.progress import show_progress
+
+    arguments = flags.arguments()
+    given = arguments["flags"]
+    for name in ("epochs", "lr"):  # here they mean stage 1's
+        if name in given and f"pretrain.{name}" not in given:
+            given[f"pretrain.{name}"] = given.pop(name)
+    with show_progress(stderr) as on_epoch:
+        result = experiments.pretrain(**arguments, on_epoch=on_epoch)
+    print_result(result, as_json=flags.as_json, next_command="vecformer finetune --from {run}")

@@ -1,0 +1,118 @@
+"""The types that every layer shares. Importing them does not import torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+T = TypeVar("T")
+
+
+class VecformerError(Exception):
+    """A fault that the user can mend. Its message names the cause and the fix, and is all that is shown."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """The nearest known name as a sentence to append, or nothing if none is near."""
+    matches = get_close_matches(name.lower(), list(known), n=1)
+    return f" Did you mean '{matches[0]}'?" if matches else ""
+
+
+class Options(BaseModel):
+    """Base of every component's settings."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Configurable:
+    """A component. It names its options class, and is handed an instance of that and no other setting."""
+
+    options_class: ClassVar[type[Options]] = Options
+
+
+Level = Literal["node", "graph"]
+Kind = Literal["multiclass", "binary", "multilabel", "regression"]
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is predicted.
+
+    Multiclass and binary labels are class indices, with -1 for none, and get one logit per class.
+    Multilabel and regression labels are one float column per output, with NaN for none.
+    """
+
+    kind: Kind
+    outputs: tuple[str, ...]  # the names of the classes or columns
+    level: Level = "node"
+
+    @property
+    def has_classes(self) -> bool:
+        return self.kind in ("multiclass", "binary")
+
+    @classmethod
+    def of_classes(cls, names: Iterable[object], level: Level = "node") -> Task:
+        outputs = tuple(map(str, names))
+        return cls("binary" if len(outputs) == 2 else "multiclass", outputs, level)
+
+
+@dataclass
+class Batch:
+    """A graph and the rows to predict in it.
+
+    `y`, `environment` and `group` hold one entry per entry of `rows`, so a training batch carries no
+    label but the training ones. Rows are nodes in a node task and graphs in a graph task.
+    """
+
+    x: Tensor  # nodes × features, dense or sparse CSR
+    edge_index: Tensor  # 2 × edges, source then target
+    rows: Tensor | None = None
+    y: Tensor | None = None
+    environment: Tensor | None = None
+    group: Tensor | None = None
+    graph_index: Tensor | None = None  # each node's graph, ascending, where there are several
+    extras: dict[str, Tensor] = field(default_factory=dict)  # what `Model.prepare` adds
+    cache: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def num_nodes(self) -> int:
+        return self.x.shape[0]
+
+    def cached(self, build: Callable[..., T], *arguments: Hashable) -> T:
+        """`build(self, *arguments)`, computed once per graph. Tensor arguments are compared by identity."""
+        key = (build, *arguments)
+        if key not in self.cache:
+            self.cache[key] = build(self, *arguments)
+        return self.cache[key]
+
+
+class Output(NamedTuple):
+    logits: Tensor  # rows × outputs
+    hidden: Tensor  # rows × width: what the classifier read
+    aux_loss: Tensor | None = None  # added to the supervised loss
+
+
+def _split_at_commas(value: object) -> object:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+class Stage(Options):
+    """One pass of the training loop. A model's stages are also the defaults of the user's settings."""
+
+    objective: str = "supervised"
+    trainable: Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)] = Field(("*",), min_length=1)
+    """Glob patterns over the model's parameter names."""
+    epochs: int = Field(500, ge=0, le=100_000)
+    monitor: str = "default"
+    """The validation metric that picks the best epoch: the dataset's first, a name, or `none` (the last)."""
+    patience: int = Field(100, ge=0)
+    """Stop after this many epochs without a better score. 0 never stops early."""
+    lr: float = Field(0.005, gt=0, le=1e30)
+    weight_decay: float = Field(5e-4, ge=0, le=1e30)

@@ -1,0 +1,1 @@
+"""Named benchmarks, files, splits and feature encoding."""

@@ -1,0 +1,125 @@
+"""What a dataset states, and how one is found by name or by path."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from vecformer_cli import registry
+from vecformer_cli.core import Configurable, Kind, Task, VecformerError
+
+log = logging.getLogger(__name__)
+
+Split = Mapping[str, Tensor]  # the rows of `train`, `valid` and `test`
+
+DEFAULT_METRICS: dict[Kind, tuple[str, ...]] = {
+    "multiclass": ("accuracy", "macro_f1"),
+    "binary": ("accuracy", "macro_f1", "roc_auc"),
+    "multilabel": ("roc_auc",),
+    "regression": ("rmse",),
+}
+
+
+class Subset(NamedTuple):
+    """Some rows of one graph."""
+
+    graph: Data
+    rows: Tensor
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A graph is PyG `Data` with `x` (dense or sparse CSR), `edge_index` and `y`.
+
+    It may also have, per row: `environment`, for objectives; `group`, for metrics; and `origin`,
+    which is equal for copies of one node. Several graphs are one `Data` with a `batch` vector.
+    """
+
+    task: Task
+    graph: Data  # all that training may see
+    splits: Mapping[str, Split]  # the ways to split `graph`, by name; the first is the default
+    held_out: Mapping[str, Subset] = field(default_factory=dict)  # scored, never trained on
+    metrics: tuple[str, ...] = ()  # the first picks the best epoch; none means the task's usual ones
+    batch_source: str = "whole-graph"
+
+    @property
+    def metric_names(self) -> tuple[str, ...]:
+        return self.metrics or DEFAULT_METRICS[self.task.kind]
+
+    def subsets(self, split: Split) -> dict[str, Subset]:
+        """Every named set of rows, with `<name>-unseen` for held-out rows that have no copy in `train`."""
+        subsets = {name: Subset(self.graph, rows) for name, rows in split.items()}
+        for name, (graph, rows) in self.held_out.items():
+            subsets[name] = Subset(graph, rows)
+            if "origin" in graph:
+                has_twin = torch.isin(graph.origin[rows], self.graph.origin[split["train"]])
+                subsets[f"{name}-unseen"] = Subset(graph, rows[~has_twin])
+        return subsets
+
+    def fingerprint(self) -> str:
+        """A digest of the features, edges and labels that training sees."""
+        x = self.graph.x
+        features = (x.crow_indices(), x.col_indices(), x.values()) if x.is_sparse_csr else (x,)
+        digest = hashlib.sha256(str(tuple(x.shape)).encode())
+        for tensor in (*features, self.graph.edge_index, self.graph.y):
+            digest.update(tensor.contiguous().numpy())
+        return digest.hexdigest()
+
+
+def is_labelled(y: Tensor) -> Tensor:
+    """Per row, whether it has any label."""
+    return ~y.isnan().all(1) if y.is_floating_point() else y >= 0
+
+
+class Loader(Configurable, ABC):
+    """Makes the dataset `name`. One class may be registered under several names."""
+
+    def __init__(self, name: str, options: Any, data_dir: Path | None) -> None:
+        self.name, self.options, self.data_dir = name, options, data_dir
+
+    @abstractmethod
+    def load(self, seed: int) -> Dataset:
+        """`seed` draws whatever is random, splits included."""
+
+
+class Opener(Loader):
+    """A loader for a kind of path, which it gets as `name`."""
+
+    @staticmethod
+    @abstractmethod
+    def claims(path: Path) -> bool: ...
+
+
+def is_path(name: str) -> bool:
+    """Whether `--dataset` names a file or folder. A registered name wins over a folder of that name."""
+    path = Path(name)
+    return name.lower() not in registry.datasets.names() and (
+        path.exists() or bool(path.suffix) or path.name != name
+    )
+
+
+def find_loader(name: str) -> type[Loader]:
+    if not is_path(name):
+        return registry.datasets.load(name, Loader)
+    if not Path(name).exists():
+        raise VecformerError(f"The dataset {name} does not exist. Give its path with --dataset.")
+    for kind in registry.openers.names():
+        try:
+            opener = registry.openers.load(kind, Opener)
+        except registry.BrokenPluginError as error:
+            log.warning("%s", error)
+            continue
+        if opener.claims(Path(name)):
+            return opener
+    raise VecformerError(
+        f"Cannot open {name} as a dataset. The kinds of path known: {', '.join(registry.openers.names())}."
+    )

@@ -1,0 +1,60 @@
+"""cora-ood and citeseer-ood: the generated feature shift of CaNet (Wu et al., 2024, arXiv:2402.11494).
+
+The graph is copied into six environments. Copy e gets ten more columns, g(y, A) + b(e) + noise, where
+g and b are untrained networks. Copies 0-2 are split 50/25/25, and copies 3-5 are the OOD test.
+One departure: CaNet passes all six through the model in training, and here training gets copies 0-2.
+"""
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from vecformer_cli.core import Task
+from vecformer_cli.datasets.base import Dataset, Loader, Subset
+from vecformer_cli.datasets.graphs import join_environments, normalise_rows
+from vecformer_cli.datasets.planetoid import open_planetoid
+from vecformer_cli.datasets.splits import random_split
+
+ENVIRONMENTS, SEEN_IN_TRAINING, COLUMNS, NOISE = 6, 3, 10, 0.1
+
+
+class FeatureShift(Loader):
+    """A citation graph in six copies with generated spurious features; three copies are held out."""
+
+    def load(self, seed: int) -> Dataset:
+        words, edges, labels = open_planetoid(self.name.removesuffix("-ood"), self.data_dir)
+        words = normalise_rows(words)
+        copies = [
+            (sp.hstack([words, sp.csr_array(columns)], format="csr"), edges, labels)
+            for columns in spurious_features(edges, labels, seed)
+        ]
+        seen, shifted = (
+            join_environments(some, origin=torch.arange(len(labels)).repeat(len(some)))
+            for some in (copies[:SEEN_IN_TRAINING], copies[SEEN_IN_TRAINING:])
+        )
+        return Dataset(
+            Task.of_classes(range(labels.max() + 1)),
+            seen,
+            {"random": random_split(seen.y, seed, train=0.5, valid=0.25)},
+            held_out={"ood": Subset(shifted, torch.arange(len(shifted.y)))},
+        )
+
+
+def spurious_features(edges: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
+    """environments × nodes × columns. `edges` holds both directions, and no self-loops."""
+    random = np.random.RandomState([seed, 1])  # a stream apart from the split's
+    num_nodes = len(labels)
+    adjacency = sp.csr_array((np.ones(edges.shape[1]), tuple(edges)), (num_nodes, num_nodes))
+    adjacency += sp.eye_array(num_nodes)
+    scale = sp.diags_array(adjacency.sum(1) ** -0.5)
+
+    def untrained_gcn(h: np.ndarray) -> np.ndarray:  # GCNConv starts with Glorot weights and no bias
+        bound = np.sqrt(6 / (h.shape[1] + COLUMNS))
+        return scale @ adjacency @ scale @ h @ random.uniform(-bound, bound, (h.shape[1], COLUMNS))
+
+    g = untrained_gcn(untrained_gcn(np.eye(labels.max() + 1)[labels]).clip(min=0))
+    bound = ENVIRONMENTS**-0.5  # of nn.Linear's first weights and bias
+    b = random.uniform(-bound, bound, (ENVIRONMENTS, 1, COLUMNS)) + random.uniform(-bound, bound, COLUMNS)
+    noise = random.normal(0, NOISE, (ENVIRONMENTS, num_nodes, COLUMNS))
+    # Rounded, so that another machine's last bits do not change the data's fingerprint.
+    return (g + b + noise).round(5)

@@ -1,0 +1,101 @@
+"""Graphs in one .npz file: the Amazon, Coauthor, CoraFull and Wikipedia benchmarks, and users' own.
+
+Two layouts are read. That of Platonov et al. (2023) has node_features, node_labels and edges, and may
+have train_masks, val_masks and test_masks. That of Shchur et al. (2018) has labels and two CSR
+matrices, attr_* and adj_*.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+
+from vecformer_cli.core import Task
+from vecformer_cli.datasets.base import Dataset, Loader, Opener
+from vecformer_cli.datasets.download import REPLACE_IT, locate
+from vecformer_cli.datasets.graphs import make_graph, reading, whole_numbers
+from vecformer_cli.datasets.npz_file import read_npz
+from vecformer_cli.datasets.sources import NPZ_BENCHMARKS
+from vecformer_cli.datasets.splits import PARTS, random_split, split_from_arrays
+
+_MASKS = dict(zip(PARTS, ("train_masks", "val_masks", "test_masks"), strict=True))
+_CSR_PARTS = ("data", "indices", "indptr", "shape")
+_ARRAYS = {
+    *("node_features", "node_labels", "edges", "labels", *_MASKS.values()),
+    *(f"{matrix}_{part}" for matrix in ("attr", "adj") for part in _CSR_PARTS),
+}
+
+
+class NpzBenchmark(Loader):
+    """Amazon, Coauthor, CoraFull and filtered Wikipedia graphs."""
+
+    def load(self, seed: int) -> Dataset:
+        path = locate(NPZ_BENCHMARKS[self.name], self.data_dir)
+        with reading(path, REPLACE_IT):
+            arrays = read_npz(path, _ARRAYS)
+            if "attr_data" in arrays:  # word counts become word presence, as in PyG
+                arrays["attr_data"] = arrays["attr_data"] > 0
+            return _dataset(arrays, seed)
+
+
+class NpzOpener(Opener):
+    """A graph in one .npz file."""
+
+    @staticmethod
+    def claims(path: Path) -> bool:
+        return path.suffix.lower() == ".npz"
+
+    def load(self, seed: int) -> Dataset:
+        path = Path(self.name)
+        with reading(path, "A graph file holds node_features, node_labels and edges."):
+            return _dataset(read_npz(path, _ARRAYS), seed)
+
+
+def read_arrays(path: Path) -> tuple[sp.csr_array | np.ndarray, np.ndarray, np.ndarray]:
+    """The features, 2 × E edges and labels of a graph file."""
+    return _graph_arrays(read_npz(path, _ARRAYS))
+
+
+def _graph_arrays(arrays: dict[str, np.ndarray]) -> tuple[sp.csr_array | np.ndarray, np.ndarray, np.ndarray]:
+    if "attr_data" in arrays:
+        return _csr(arrays, "attr"), np.stack(_csr(arrays, "adj").nonzero()), arrays["labels"]
+    edges = arrays["edges"].reshape(0, 2) if arrays["edges"].size == 0 else arrays["edges"]
+    if edges.ndim != 2 or 2 not in edges.shape:
+        raise ValueError(f"edges must have the shape E × 2 or 2 × E, not {edges.shape}")
+    return arrays["node_features"], edges.T if edges.shape[1] == 2 else edges, arrays["node_labels"]
+
+
+def _csr(arrays: dict[str, np.ndarray], name: str) -> sp.csr_array:
+    data, indices, indptr, shape = (arrays[f"{name}_{part}"] for part in _CSR_PARTS)
+    matrix = sp.csr_array((data, indices, indptr), shape=tuple(shape))
+    matrix.check_format()  # an index out of range would otherwise reach compiled code
+    return matrix
+
+
+def _dataset(arrays: dict[str, np.ndarray], seed: int) -> Dataset:
+    features, edges, labels = _graph_arrays(arrays)
+    classes, y = _number_classes(labels)
+    graph = make_graph(features, edges, y)
+    splits = {"random": random_split(graph.y, seed)}
+    if _MASKS["train"] in arrays:
+        masks = {part: np.atleast_2d(arrays[name]) for part, name in _MASKS.items()}
+        chosen = {part: rows[seed % len(rows)] for part, rows in masks.items()}
+        splits["published"] = split_from_arrays(chosen, graph.y)
+    return Dataset(Task.of_classes(classes), graph, splits)
+
+
+def _number_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The classes, and each node's index among them. Negative, NaN and blank labels become -1."""
+    if labels.ndim == 0 or labels.size != len(labels):
+        raise ValueError(f"the labels must be one class per node, not of shape {labels.shape}")
+    labels = labels.ravel()
+    if labels.dtype.kind in "SU":
+        labels = np.char.strip(labels.astype(str))
+        known = labels != ""
+    else:
+        labels = whole_numbers(np.where(np.isnan(labels), -1, labels), "class labels")
+        known = labels >= 0
+    classes = np.unique(labels[known])
+    if len(classes) < 2:
+        raise ValueError("the labels have fewer than two classes (a negative label marks an unlabelled node)")
+    return classes, np.where(known, np.searchsorted(classes, labels), -1).astype(np.int64)

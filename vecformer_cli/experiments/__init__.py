@@ -1,0 +1,6 @@
+"""The Python API: the functions that the commands call."""
+
+from vecformer_cli.experiments.evaluation import evaluate
+from vecformer_cli.experiments.training import finetune, pretrain
+
+__all__ = ["evaluate", "finetune", "pretrain"]

@@ -1,0 +1,91 @@
+"""Scores a finished run, on its own data or on other data with the same columns."""
+
+import logging
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from vecformer_cli.core import Task, VecformerError
+from vecformer_cli.datasets.base import Dataset, Split, is_labelled
+from vecformer_cli.datasets.splits import choose_split
+from vecformer_cli.experiments.job import Job
+from vecformer_cli.experiments.plan import Plan
+from vecformer_cli.experiments.request import PathLike, choose_data_dir, on_top_of, user_layers
+from vecformer_cli.experiments.scoring import summarise
+from vecformer_cli.experiments.stages import load_finished_stages, require_same_data
+from vecformer_cli.training.machine import Machine, running_on
+from vecformer_cli.training.result import Result
+from vecformer_cli.training.run import Run
+
+log = logging.getLogger(__name__)
+
+
+def evaluate(
+    run: PathLike,
+    *,
+    dataset: PathLike | None = None,
+    data_dir: PathLike | None = None,
+    split: PathLike | None = None,
+    gpu: int | None = None,
+    precision: str | None = None,
+) -> Result:
+    """Score `run`. Its folder is only read."""
+    saved = Run.open(Path(run))
+    saved.require(*saved.manifest.stages)
+    if saved.manifest.command == "pretrain":
+        raise VecformerError(
+            f"The run {saved.path} is only pretrained, so it has no classifier to score. "
+            f"Evaluate the run that this makes: vecformer finetune --from {saved.shell_path}"
+        )
+    given = {"dataset": dataset, "split": split, "precision": precision}
+    plan = Plan(on_top_of(saved, user_layers(None, None, given)))
+    machine = Machine.choose(gpu, plan.run.precision)
+    data = plan.load_dataset(choose_data_dir(data_dir, saved))
+    if dataset is None:
+        require_same_data(saved, data)
+    encoding = saved.encoding()
+    encoding.require_fit(data.graph)
+    rows = _split_to_score(saved, data, plan.run.split if split else None)
+    with running_on(machine):
+        job = Job(plan, _with_labels_of(saved.manifest.data.task, data), rows, encoding, machine)
+        load_finished_stages(saved, job)
+        return summarise(saved, job)
+
+
+def _split_to_score(run: Run, dataset: Dataset, name: str | None) -> Split:
+    """Never a row that the run trained on. A graph with as many rows is taken to have the same ones."""
+    y = dataset.graph.y
+    if len(y) != run.manifest.data.rows:
+        log.warning(
+            "This is another graph. If it has nodes that the run trained on, the scores are too high."
+        )
+        return choose_split(dataset, name)
+    own = run.split()
+    if name is None:
+        return {part: rows if part == "train" else rows[is_labelled(y[rows])] for part, rows in own.items()}
+    chosen = choose_split(dataset, name)
+    seen = {"valid": own["train"], "test": torch.cat([own["train"], own["valid"]])}
+    unseen = {part: chosen[part][~torch.isin(chosen[part], rows)] for part, rows in seen.items()}
+    if dropped := sum(len(chosen[part]) - len(rows) for part, rows in unseen.items()):
+        log.warning("Leaving out %d rows of this split that the run was trained or selected on.", dropped)
+    return {"train": own["train"], **unseen}
+
+
+def _with_labels_of(task: Task, dataset: Dataset) -> Dataset:
+    """The dataset with its classes numbered as the run's are."""
+    theirs = dataset.task
+    if theirs == task:
+        return dataset
+    comparable = (
+        task.has_classes and theirs.has_classes and task.level == theirs.level and not dataset.held_out
+    )
+    if not (comparable and set(theirs.outputs) <= set(task.outputs)):
+        raise VecformerError(
+            f"The run predicts {', '.join(task.outputs)} ({task.kind}), but this data's labels are "
+            f"{', '.join(theirs.outputs)} ({theirs.kind}). Give it data with the same labels, or train a new run."
+        )
+    graph = copy(dataset.graph)
+    graph.y = torch.tensor([*map(task.outputs.index, theirs.outputs), -1])[graph.y]
+    return replace(dataset, task=task, graph=graph)

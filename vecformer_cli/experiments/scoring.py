@@ -1,0 +1,54 @@
+"""Scores a job's model on every split but the training one."""
+
+from statistics import median
+
+from vecformer_cli.experiments.job import Job
+from vecformer_cli.models.base import count_parameters
+from vecformer_cli.training.loop import Record
+from vecformer_cli.training.metrics import load_metric, per_class_scores
+from vecformer_cli.training.result import Result, Scores
+from vecformer_cli.training.run import Run
+
+_NOT_LOSSES = ("stage", "epoch", "seconds", "best_epoch")
+
+
+def summarise(run: Run, job: Job) -> Result:
+    """A pretraining run reads no labels here: it reports its last losses."""
+    histories = {stage: run.read_stage(stage)[1] for stage in run.manifest.stages}
+    last = next(reversed(histories.values()), [])
+    metrics: dict[str, Scores] = {}
+    per_class = {}
+    if run.manifest.command == "pretrain":
+        metrics["train"] = {name: value for name, value in last[-1].items() if name not in _NOT_LOSSES}
+    else:
+        for name, subset in job.subsets.items():
+            if name == "train" or not len(subset.rows):
+                continue
+            predictions = job.predict(name)
+            scores = {metric: load_metric(metric, job.task).score(predictions) for metric in job.metric_names}
+            metrics[name] = {metric: score for metric, score in scores.items() if score is not None}
+            if (majority := run.manifest.data.majority_class) is not None:
+                metrics[name]["majority_accuracy"] = float((predictions.y == majority).double().mean())
+                per_class[name] = per_class_scores(predictions)
+    return Result(
+        run=run.path,
+        model=job.plan.model_name,
+        dataset=job.plan.run.dataset,
+        params=count_parameters(job.model),
+        epochs=len(last),
+        seconds_per_epoch=_seconds_per_epoch(last),
+        stages={
+            stage: {
+                "epochs": len(history),
+                "best_epoch": history[-1]["best_epoch"] if history else 0,
+                "seconds_per_epoch": _seconds_per_epoch(history),
+            }
+            for stage, history in histories.items()
+        },
+        metrics=metrics,
+        per_class=per_class,
+    )
+
+
+def _seconds_per_epoch(history: list[Record]) -> float:
+    return median(record["seconds"] for record in history) if history else 0.0

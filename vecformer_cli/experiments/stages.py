@@ -1,0 +1,113 @@
+"""Takes a job through a run's stages, from wherever the run's folder says that it stands."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from vecformer_cli.core import Stage, VecformerError
+from vecformer_cli.datasets.base import Dataset
+from vecformer_cli.experiments.job import Job
+from vecformer_cli.training.inference import NotFiniteError
+from vecformer_cli.training.loop import Monitor, Record, StageTrainer, is_trainable
+from vecformer_cli.training.metrics import Predictions, load_metric
+from vecformer_cli.training.run import MANIFEST, Run, damaged
+
+log = logging.getLogger(__name__)
+
+OnEpoch = Callable[[Record, Stage], None]
+
+# A checkpoint is due after this long, or later if that keeps its cost under this share of the time.
+CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 2.0, 0.02
+
+
+def require_same_data(run: Run, dataset: Dataset) -> None:
+    if dataset.fingerprint() != run.manifest.data.fingerprint:
+        raise VecformerError(
+            f"The data is not what the run {run.path} was trained on: its features, edges or labels differ. "
+            "Point --data-dir or --dataset at the original, or name the new data with --dataset to evaluate on it."
+        )
+
+
+def load_stage(run: Run, stage: str, job: Job) -> list[str]:
+    """Load what the stage learned into the job's model. If any of it does not fit, name that instead."""
+    weights, own = run.read_stage(stage)[0], job.model.state_dict()
+    names = own.keys() | weights.keys()
+    if stage in run.pretraining_stages:  # what it left untouched may have another shape by now
+        parameters = dict(job.model.named_parameters())
+        buffers = own.keys() - parameters.keys()
+        names = {name for name in names if name in buffers or is_trainable(name, job.plan.stages[stage])}
+    misfits = [
+        name
+        for name in names
+        if name not in own or name not in weights or own[name].shape != weights[name].shape
+    ]
+    if not misfits:
+        job.model.load_state_dict({name: weights[name] for name in names}, strict=False)
+    return sorted(misfits)
+
+
+def load_finished_stages(run: Run, job: Job) -> None:
+    for stage in filter(run.has_finished, run.manifest.stages):
+        if misfits := load_stage(run, stage, job):
+            raise damaged(run.path, MANIFEST, f"its settings do not fit the saved weight {misfits[0]}")
+
+
+def build_trainer(job: Job, name: str) -> StageTrainer:
+    stage = job.plan.stages[name]
+    objective = job.plan.build_objective(name, job.model, job.encoding.features, job.task)
+    return StageTrainer(name, stage, objective.to(job.machine.device), job.machine, _monitor(job, stage))
+
+
+def _monitor(job: Job, stage: Stage) -> Monitor | None:
+    if stage.monitor == "none":
+        return None
+    name = job.metric_names[0] if stage.monitor == "default" else stage.monitor
+    metric = load_metric(name, job.task)
+
+    def score(predictions: Predictions) -> float:
+        if (value := metric.score(predictions)) is None:
+            raise VecformerError(
+                f"{name} is undefined on the validation rows. Change --split or --set monitor=."
+            )
+        return value
+
+    return Monitor(name, lambda: score(job.predict("valid")), metric.higher_is_better)
+
+
+def run_stages(run: Run, job: Job, on_epoch: OnEpoch | None) -> None:
+    load_finished_stages(run, job)
+    records: list[Record] = []
+    for name in run.manifest.stages:
+        if run.has_finished(name):
+            records += run.read_stage(name)[1]
+            continue
+        trainer = build_trainer(job, name)
+        if checkpoint := run.read_checkpoint(name):
+            trainer.restore(*checkpoint)
+            log.info("Resuming %s after epoch %d.", name, len(trainer.history))
+        run.restart_log(records + trainer.history)
+        try:
+            _train(run, job, trainer, on_epoch)
+        except NotFiniteError as error:
+            keep = f" --from {run.shell_path}" if records and name not in run.pretraining_stages else ""
+            rate = "--lr" if name == run.manifest.stages[-1] else f"--set {name}.lr"
+            raise VecformerError(
+                f"Training diverged: the loss turned NaN or infinite in epoch {len(trainer.history) + 1} of "
+                f"{name}. What {run.path} had saved is intact. Start a new run{keep} with {rate} below "
+                f"{trainer.stage.lr:g}."
+            ) from error
+        run.finish_stage(name, job.model.state_dict(), trainer.history)
+        records += trainer.history
+
+
+def _train(run: Run, job: Job, trainer: StageTrainer, on_epoch: OnEpoch | None) -> None:
+    checkpoint_due = 0.0
+    for record in trainer.epochs(
+        lambda: job.source.batches(job.subsets["train"], training=True), job.plan.run.seed
+    ):
+        if (now := time.monotonic()) >= checkpoint_due:
+            run.write_checkpoint(trainer.state_tensors(), trainer.history)
+            checkpoint_due = now + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / CHECKPOINT_SHARE)
+        run.log(record)
+        if on_epoch:
+            on_epoch(record, trainer.stage)

@@ -1,0 +1,1 @@
+"""Models: an encoder plus a readout, or a whole of their own."""

@@ -1,0 +1,89 @@
+"""What a model, an encoder and a readout must offer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from vecformer_cli.core import Batch, Configurable, Level, Output, Stage
+
+
+class Part(nn.Module, Configurable, ABC):
+    """What models, encoders and readouts have in common."""
+
+    levels: frozenset[Level] = frozenset({"node"})  # the tasks that it supports
+    layerwise: bool = True  # False if a node's output depends on more than its neighbourhood
+
+    def prepare(self, graph: Batch) -> dict[str, Tensor]:
+        """Precompute from a whole graph, which has no labels here; the result becomes `Batch.extras`.
+
+        It is rerun on each new graph, so that no weight has the size of a graph.
+        """
+        return {}
+
+
+class Model(Part):
+    """A model that registers whole is built as `cls(features, task, options)`."""
+
+    stages: ClassVar[Mapping[str, Stage]] = {"finetune": Stage()}  # in order; none for a fixed rule
+
+    @abstractmethod
+    def forward(self, batch: Batch, rows: Tensor | None = None) -> Output:
+        """Predict `rows`, or every row."""
+
+
+class Encoder(Part):
+    """Built as `cls(features, options)`."""
+
+    levels = frozenset({"node", "graph"})
+    width: int
+
+    @abstractmethod
+    def forward(self, batch: Batch, nodes: Tensor | None = None) -> Tensor:
+        """nodes × width, for `nodes` or for every node."""
+
+
+class Readout(Part):
+    """Built as `cls(width, task, options)`. Its stages are those of any model that it ends."""
+
+    stages: ClassVar[Mapping[str, Stage]] = Model.stages
+    per_node: bool = True  # False if it needs the vectors of other nodes than those it predicts
+
+    @abstractmethod
+    def forward(self, h: Tensor, batch: Batch, rows: Tensor | None) -> Output:
+        """Predict `rows`. `h` holds their vectors alone if `per_node`, and otherwise every node's."""
+
+
+class EncoderReadout(Model):
+    """Any encoder followed by any readout."""
+
+    def __init__(self, encoder: Encoder, readout: Readout) -> None:
+        super().__init__()
+        self.encoder, self.readout = encoder, readout
+        self.levels = encoder.levels & readout.levels
+        self.layerwise = encoder.layerwise and readout.layerwise
+
+    def prepare(self, graph: Batch) -> dict[str, Tensor]:
+        return self.encoder.prepare(graph) | self.readout.prepare(graph)
+
+    def forward(self, batch: Batch, rows: Tensor | None = None) -> Output:
+        h = self.encoder(batch, rows if self.readout.per_node else None)
+        return self.readout(h, batch, rows)
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A named model: the registry names of an encoder and a readout, or a `whole` class, with settings."""
+
+    encoder: str | None = None
+    readout: str | None = None
+    whole: type[Model] | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    by_dataset: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+
+def count_parameters(model: nn.Module) -> int:
+    """Those that predict. Stage 1's decoders belong to its objective, so they do not count."""
+    return sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)

@@ -1,0 +1,1 @@
+"""Encoders turn node features and edges into one vector per node."""

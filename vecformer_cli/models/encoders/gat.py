@@ -1,0 +1,67 @@
+"""GAT (Veličković et al., 2018), equal to PyG's GATConv with its heads concatenated. Per head:
+
+    α_ij = softmax_j LeakyReLU(a_source · W h_j + a_target · W h_i),   h_i' = Σ_j α_ij W h_j + b
+
+where j runs over i's neighbours and i itself.
+"""
+
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from vecformer_cli.core import Batch
+from vecformer_cli.models.encoders.stack import Stack, StackOptions, neighbours, take
+from vecformer_cli.ops.dense import linear
+from vecformer_cli.ops.sparse import aggregate, row_softmax
+
+NEGATIVE_SLOPE = 0.2
+
+
+class GATConvolution(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(width, width)))
+        self.source = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, width // heads)))
+        self.target = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, width // heads)))
+        self.bias = nn.Parameter(torch.zeros(width))
+
+    def forward(self, h: Tensor, batch: Batch, nodes: Tensor | None = None) -> Tensor:
+        edges = neighbours(batch, nodes, self_loops=True)
+        # a · W h = (Wᵀ a) · h, so the scores do not wait for W h.
+        folded = torch.stack([self.source, self.target])[..., None] * self.weight.unflatten(
+            0, (self.heads, -1)
+        )
+        sources, targets = linear(h, folded.sum(2).flatten(0, 1)).T.contiguous().chunk(2)
+        alphas = []
+        for source, target in zip(sources, targets, strict=True):
+            scores = take(source, edges.columns) + take(take(target, nodes), edges.rows)
+            alphas.append(row_softmax(edges, F.leaky_relu(scores, NEGATIVE_SLOPE)))
+        if self.heads == 1:  # W commutes with the sum, and after it there may be fewer rows
+            return linear(aggregate(edges, alphas[0], h), self.weight, self.bias)
+        values = linear(h, self.weight).chunk(self.heads, 1)
+        per_head = [aggregate(edges, alpha, value) for alpha, value in zip(alphas, values, strict=True)]
+        return torch.cat(per_head, 1) + self.bias
+
+
+class GATOptions(StackOptions):
+    heads: int = Field(1, ge=1)
+
+    @model_validator(mode="after")
+    def _heads_share_the_width(self) -> Self:
+        if self.hidden % self.heads:
+            raise ValueError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads})")
+        return self
+
+
+class GAT(Stack):
+    """Attention over each node's neighbours."""
+
+    options_class = GATOptions
+    options: GATOptions
+
+    def convolution(self) -> nn.Module:
+        return GATConvolution(self.width, self.options.heads)

@@ -1,0 +1,34 @@
+"""GCN (Kipf and Welling, 2017), equal to PyG's GCNConv:  H' = D^-½ (A + I) D^-½ H W + b."""
+
+import torch
+from torch import Tensor, nn
+
+from vecformer_cli.core import Batch
+from vecformer_cli.models.encoders.stack import Stack, neighbours, take
+from vecformer_cli.ops.dense import Linear
+from vecformer_cli.ops.sparse import aggregate
+
+
+class GCNConvolution(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.linear = Linear(width, width)
+        nn.init.xavier_uniform_(self.linear.weight)
+        nn.init.zeros_(self.linear.bias)
+
+    def forward(self, h: Tensor, batch: Batch, nodes: Tensor | None = None) -> Tensor:
+        weights = batch.cached(_normalised_weights, nodes, torch.promote_types(h.dtype, torch.float32))
+        return self.linear(aggregate(neighbours(batch, nodes, self_loops=True), weights, h))
+
+
+def _normalised_weights(batch: Batch, nodes: Tensor | None, dtype: torch.dtype) -> Tensor:
+    scale = neighbours(batch, None, self_loops=True).counts.to(dtype).rsqrt()
+    edges = neighbours(batch, nodes, self_loops=True)
+    return take(scale, nodes)[edges.rows] * scale[edges.columns]
+
+
+class GCN(Stack):
+    """Graph convolution with symmetric normalisation."""
+
+    def convolution(self) -> nn.Module:
+        return GCNConvolution(self.width)

@@ -1,0 +1,63 @@
+"""From an encoder's vectors to graph tokens: equations 5-7 of the VecFormer paper."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from vecformer_cli.ops.dense import linear
+
+
+class SoftVQ(nn.Module):
+    """Equation 5:  a_ij = softmax_j(h_i · e_j / T),  ĥ_i = Σ_j a_ij e_j."""
+
+    def __init__(self, codes: int, width: int, temperature: float) -> None:
+        super().__init__()
+        self.codebook = nn.Parameter(torch.randn(codes, width) / width**0.5)
+        self.temperature = temperature
+
+    def forward(self, h: Tensor) -> tuple[Tensor, Tensor]:
+        """ĥ and a."""
+        assignment = linear(h, self.codebook / self.temperature).softmax(-1)
+        return linear(assignment, self.codebook.T), assignment
+
+
+class TokenFusion(nn.Module):
+    """Equation 7:  g = α₁ f + α₂ s,  (α₁, α₂) = φ(f, s), with φ linear."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.phi = nn.Linear(2 * width, 2)
+        nn.init.constant_(self.phi.bias, 0.5)  # start near the mean of the two tokens
+
+    def alphas(self, f: Tensor, s: Tensor) -> tuple[Tensor, Tensor]:
+        """α₁ and α₂. `f` and `s` broadcast against each other, and are never concatenated."""
+        on_f, on_s = self.phi.weight.chunk(2, 1)
+        both = linear(f, on_f) + linear(s, on_s, self.phi.bias)
+        return both[..., 0], both[..., 1]
+
+    def forward(self, f: Tensor, s: Tensor) -> Tensor:
+        alpha_1, alpha_2 = self.alphas(f, s)
+        return torch.addcmul(alpha_1[..., None] * f, alpha_2[..., None], s)
+
+
+class Tokens(NamedTuple):
+    feature: Tensor  # f
+    structure: Tensor  # s
+    graph: Tensor  # g
+    feature_assignment: Tensor  # nodes × m
+    structure_assignment: Tensor  # nodes × n
+
+
+class Quantiser(nn.Module):
+    """Equations 6 and 7: each node's feature token and structure token, and their fusion."""
+
+    def __init__(self, width: int, codes: tuple[int, int], temperature: float) -> None:
+        super().__init__()
+        self.feature, self.structure = (SoftVQ(size, width, temperature) for size in codes)
+        self.fusion = TokenFusion(width)
+
+    def forward(self, h: Tensor) -> Tokens:
+        f, feature_assignment = self.feature(h)
+        s, structure_assignment = self.structure(h)
+        return Tokens(f, s, self.fusion(f, s), feature_assignment, structure_assignment)

@@ -1,0 +1,1 @@
+"""Readouts turn an encoder's vectors into predictions."""

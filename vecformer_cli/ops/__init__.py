@@ -1,0 +1,1 @@
+"""Fast operations: tensors in, tensors out."""

@@ -1,0 +1,43 @@
+"""Drop-in forms of torch's linear map and dropout that are several times faster on a CPU."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_FEWEST_ROWS_FOR_ONEDNN = 2048  # below this its set-up costs more than it saves
+_LEVELS = 2**16  # dropout rates are rounded to a multiple of 1 / _LEVELS
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`."""
+    in_fp32_on_cpu = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    if not (_ONEDNN and in_fp32_on_cpu and x.ndim == 2 and len(x) >= _FEWEST_ROWS_FOR_ONEDNN):
+        return F.linear(x, weight, bias)
+    # A 1×1 convolution is the public way to oneDNN's matrix product, which on AMD cores is
+    # over twice as fast as MKL's. The channels-last view of the rows needs no copy.
+    image = x.contiguous().view(1, len(x), 1, -1).permute(0, 3, 1, 2)
+    return F.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(len(x), -1)
+
+
+def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
+    """`F.dropout`. It follows torch's seed."""
+    if not (x.is_cpu and training and 0 < rate < 1):
+        return F.dropout(x, rate, training)
+    # torch draws one double per element, on one thread; here a 64-bit draw serves four elements.
+    words = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw((x.numel() + 3) // 4)
+    levels = torch.from_numpy(words.view(np.int16))[: x.numel()].view(x.shape)
+    dropped = min(round(rate * _LEVELS), _LEVELS - 1)
+    kept = torch.ge(levels, dropped - _LEVELS // 2, out=x.new_empty(x.shape))
+    return x * kept.mul_(_LEVELS / (_LEVELS - dropped))
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+class Dropout(nn.Dropout):
+    def forward(self, x: Tensor) -> Tensor:
+        return dropout(x, self.p, self.training)

@@ -1,0 +1,151 @@
+"""Sparse aggregation, the one primitive under every convolution.
+
+Edges are sorted into CSR once and carry one scalar each, so no edges × width tensor is ever built.
+"""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def csr_tensor(row_starts: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        return torch.sparse_csr_tensor(row_starts, columns, values, shape, check_invariants=False)
+
+
+@dataclass(frozen=True, eq=False)
+class SparsePattern:
+    """Where the entries of a sparse matrix lie, in CSR order. An entry may repeat."""
+
+    row_starts: Tensor
+    columns: Tensor
+    num_columns: int
+
+    @classmethod
+    def sort(cls, rows: Tensor, columns: Tensor, shape: tuple[int, int]) -> tuple[SparsePattern, Tensor]:
+        """The pattern of the given entries, and the order in which it holds them."""
+        order = rows.argsort(stable=True)
+        return cls(_starts(rows.bincount(minlength=shape[0])), columns[order], shape[1]), order
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.row_starts) - 1, self.num_columns
+
+    @cached_property
+    def counts(self) -> Tensor:
+        """Entries per row."""
+        return self.row_starts.diff()
+
+    @cached_property
+    def rows(self) -> Tensor:
+        """Each entry's row."""
+        return torch.repeat_interleave(self.counts, output_size=len(self.columns))
+
+    @cached_property
+    def transposed(self) -> tuple[SparsePattern, Tensor]:
+        return SparsePattern.sort(self.columns, self.rows, self.shape[::-1])
+
+    def select(self, rows: Tensor) -> SparsePattern:
+        """The given rows alone, in the given order."""
+        counts = self.counts[rows]
+        starts = _starts(counts)
+        shift = (self.row_starts[rows] - starts[:-1]).repeat_interleave(counts)
+        entries = torch.arange(len(shift), device=shift.device) + shift
+        return SparsePattern(starts, self.columns[entries], self.num_columns)
+
+
+def _starts(counts: Tensor) -> Tensor:
+    return F.pad(counts.cumsum(0), (1, 0))
+
+
+def aggregate(pattern: SparsePattern, weights: Tensor, h: Tensor) -> Tensor:
+    """out[i] = Σ weights[e] · h[j] over the entries e = (i, j)."""
+    return _Aggregate.apply(pattern, *_widen(weights, h))
+
+
+def entry_dots(pattern: SparsePattern, left: Tensor, right: Tensor) -> Tensor:
+    """out[e] = left[i] · right[j] for each entry e = (i, j)."""
+    return _EntryDots.apply(pattern, *_widen(left, right))
+
+
+def row_softmax(pattern: SparsePattern, scores: Tensor) -> Tensor:
+    """Softmax of the entries' scores within each row."""
+    (scores,) = _widen(scores)
+    peaks = torch.segment_reduce(scores.detach(), "max", offsets=pattern.row_starts, unsafe=True)
+    weights = (scores - peaks.index_select(0, pattern.rows)).exp()
+    totals = torch.zeros_like(peaks).index_add(0, pattern.rows, weights)
+    return weights / totals.index_select(0, pattern.rows)
+
+
+def _widen(*tensors: Tensor) -> list[Tensor]:
+    """At least fp32, also under autocast: sums over many neighbours need it, and so does sampled_addmm."""
+    return [tensor.to(torch.promote_types(tensor.dtype, torch.float32)) for tensor in tensors]
+
+
+def _multiply(pattern: SparsePattern, weights: Tensor, h: Tensor) -> Tensor:
+    # On a CPU this is over twice as fast as a product with a sparse tensor.
+    return F.embedding_bag(
+        pattern.columns,
+        h.detach().contiguous(),
+        pattern.row_starts,
+        mode="sum",
+        per_sample_weights=weights.detach().contiguous(),
+        include_last_offset=True,
+    )
+
+
+def _aggregate_transposed(pattern: SparsePattern, weights: Tensor, h: Tensor) -> Tensor:
+    transposed, order = pattern.transposed
+    return aggregate(transposed, weights.index_select(0, order), h)
+
+
+def _dots(pattern: SparsePattern, left: Tensor, right: Tensor) -> Tensor:
+    if len(pattern.columns) > len(left) * len(right):  # repeated entries: more than sampled_addmm allows
+        with torch.autocast(left.device.type, enabled=False):
+            return (left @ right.T)[pattern.rows, pattern.columns]
+    mask = csr_tensor(
+        pattern.row_starts, pattern.columns, left.new_zeros(len(pattern.columns)), pattern.shape
+    )
+    return torch.sparse.sampled_addmm(mask, left.contiguous(), right.contiguous().T, beta=0).values()
+
+
+# The two operations are each other's gradient. Autograd's own would build a dense rows × columns matrix.
+
+
+class _Aggregate(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, pattern: SparsePattern, weights: Tensor, h: Tensor) -> Tensor:
+        ctx.pattern = pattern
+        ctx.save_for_backward(weights, h if ctx.needs_input_grad[1] else None)
+        return _multiply(pattern, weights, h)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor | None, Tensor | None]:
+        weights, h = ctx.saved_tensors
+        _, for_weights, for_h = ctx.needs_input_grad
+        return (
+            None,
+            entry_dots(ctx.pattern, grad, h) if for_weights else None,
+            _aggregate_transposed(ctx.pattern, weights, grad) if for_h else None,
+        )
+
+
+class _EntryDots(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, pattern: SparsePattern, left: Tensor, right: Tensor) -> Tensor:
+        ctx.pattern = pattern
+        ctx.save_for_backward(left, right)
+        return _dots(pattern, left, right)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor]:
+        left, right = ctx.saved_tensors
+        return None, aggregate(ctx.pattern, grad, right), _aggregate_transposed(ctx.pattern, grad, left)

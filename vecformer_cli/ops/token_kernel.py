@@ -1,0 +1,173 @@
+"""The numba kernel behind `token_attention.token_shares`, which states the mathematics.
+
+Nodes are taken LANES at a time and transposed, so that every inner loop runs across nodes and becomes
+vector code. The weights p_ij are never stored: the backward pass recomputes them.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float32]
+
+LANES = 128
+_LOG2_E = np.float32(np.log2(np.e))
+# A weight below 2^-64 of the largest changes no fp32 sum, and a smaller one would breed slow subnormals.
+_SMALLEST_POWER = np.float32(-64)
+# 2^r for |r| ≤ 1/2, to 2e-7: near-minimax coefficients, highest power first.
+_C5, _C4, _C3, _C2, _C1, _C0 = (
+    np.polynomial.Chebyshev.interpolate(np.exp2, 5, [-0.5, 0.5])
+    .convert(kind=np.polynomial.Polynomial)
+    .coef[::-1]
+    .astype(np.float32)
+)
+_ZERO, _ONE = np.float32(0), np.float32(1)
+
+
+def _compile(function: Callable[..., Any]) -> Any:
+    # Not full fastmath: a NaN must come out as NaN. Plain threads instead of parallel=True, whose
+    # pool resets torch's thread count and kills forked workers.
+    kernel = numba.njit(function, nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+    with suppress(RuntimeError):  # no folder is writable: compile anew in each process
+        kernel.enable_caching()
+    return kernel
+
+
+@_compile
+def _exp(x: np.float32) -> np.float32:
+    """e^x for x ≤ 0, in arithmetic that vectorises, which np.exp does not."""
+    power = x * _LOG2_E
+    power = _SMALLEST_POWER if power < _SMALLEST_POWER else power
+    power = _ZERO if power > _ZERO else power
+    whole = np.rint(power)
+    r = power - whole
+    two_to_whole = np.int32((np.int32(whole) + 127) << 23).view(np.float32)
+    return (((((_C5 * r + _C4) * r + _C3) * r + _C2) * r + _C1) * r + _C0) * two_to_whole
+
+
+@_compile
+def _load(block: Array, rows: Array) -> None:
+    """block = rowsᵀ, with zeros in the spare lanes."""
+    if len(rows) < LANES:
+        block[:] = 0
+    for lane in range(len(rows)):
+        for k in range(len(block)):
+            block[k, lane] = rows[lane, k]
+
+
+@_compile
+def _store(rows: Array, block: Array) -> None:
+    for lane in range(len(rows)):
+        for k in range(len(block)):
+            rows[lane, k] = block[k, lane]
+
+
+@_compile
+def _forward(scores: Array, a: Array, b: Array, shares: Array, normalisers: Array) -> None:
+    nf, ns = a.shape
+    uv, out = np.empty((nf + ns, LANES), np.float32), np.empty((nf + ns, LANES), np.float32)
+    stats = np.empty((2, LANES), np.float32)
+    peak, total = stats[0], stats[1]
+    for start in range(0, len(scores), LANES):
+        nodes = slice(start, start + LANES)
+        _load(uv, scores[nodes])
+        peak[:], total[:], out[:] = -np.inf, 0, 0
+        for i in range(nf):
+            for j in range(ns):
+                u, v, a_ij, b_ij = uv[i], uv[nf + j], a[i, j], b[i, j]
+                for lane in range(LANES):
+                    logit = a_ij * u[lane] + b_ij * v[lane]
+                    peak[lane] = logit if logit > peak[lane] else peak[lane]
+        for i in range(nf):
+            for j in range(ns):
+                u, v, a_ij, b_ij = uv[i], uv[nf + j], a[i, j], b[i, j]
+                f_share, s_share = out[i], out[nf + j]
+                for lane in range(LANES):
+                    weight = _exp(a_ij * u[lane] + b_ij * v[lane] - peak[lane])
+                    total[lane] += weight
+                    f_share[lane] += weight * a_ij
+                    s_share[lane] += weight * b_ij
+        for k in range(nf + ns):
+            for lane in range(LANES):
+                out[k, lane] /= total[lane]
+        _store(shares[nodes], out)
+        # Kept apart, since a log-sum-exp would round the total away when the peak is large.
+        _store(normalisers[nodes], stats)
+
+
+@_compile
+def _backward(
+    scores: Array, a: Array, b: Array, shares: Array, normalisers: Array, grad: Array, grad_scores: Array
+) -> NDArray[np.float64]:
+    nf, ns = a.shape
+    uv, upstream = np.empty((nf + ns, LANES), np.float32), np.empty((nf + ns, LANES), np.float32)
+    out = np.empty((nf + ns, LANES), np.float32)
+    stats, expected = np.empty((2, LANES), np.float32), np.empty(LANES, np.float32)
+    peak, total = stats[0], stats[1]
+    grad_ab = np.zeros((2, nf, ns))
+    for start in range(0, len(scores), LANES):
+        nodes = slice(start, start + LANES)
+        _load(uv, scores[nodes])
+        _load(upstream, grad[nodes])
+        _load(stats, normalisers[nodes])
+        _load(out, shares[nodes])
+        total[len(scores[nodes]) :] = 1
+        # Dividing the upstream gradient by the total here saves dividing every weight below.
+        expected[:] = 0
+        for k in range(nf + ns):
+            for lane in range(LANES):
+                upstream[k, lane] /= total[lane]
+                expected[lane] += upstream[k, lane] * out[k, lane]  # Σ p_ij ∂L/∂p_ij
+        out[:] = 0
+        for i in range(nf):
+            for j in range(ns):
+                u, v, a_ij, b_ij = uv[i], uv[nf + j], a[i, j], b[i, j]
+                grad_f, grad_s, grad_u, grad_v = upstream[i], upstream[nf + j], out[i], out[nf + j]
+                grad_a = grad_b = _ZERO
+                for lane in range(LANES):
+                    weight = _exp(a_ij * u[lane] + b_ij * v[lane] - peak[lane])
+                    grad_logit = weight * (a_ij * grad_f[lane] + b_ij * grad_s[lane] - expected[lane])
+                    grad_a += grad_logit * u[lane] + weight * grad_f[lane]
+                    grad_b += grad_logit * v[lane] + weight * grad_s[lane]
+                    grad_u[lane] += grad_logit * a_ij
+                    grad_v[lane] += grad_logit * b_ij
+                grad_ab[0, i, j] += grad_a
+                grad_ab[1, i, j] += grad_b
+        _store(grad_scores[nodes], out)
+    return grad_ab
+
+
+def _in_threads(work: Callable[[slice], Any], num_nodes: int, threads: int) -> list[Any]:
+    """Run `work` on one range of nodes per thread. The ranges are fixed, so sums come out the same."""
+    blocks = -(-num_nodes // LANES)
+    threads = max(1, min(threads, blocks))
+    bounds = [blocks * thread // threads * LANES for thread in range(threads + 1)]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, [slice(*pair) for pair in pairwise(bounds)]))
+
+
+def forward(scores: Array, a: Array, b: Array, *, threads: int) -> tuple[Array, Array]:
+    """The shares, and for `backward` each node's largest logit and sum of weights."""
+    shares, normalisers = np.empty_like(scores), np.empty((len(scores), 2), np.float32)
+    _in_threads(lambda n: _forward(scores[n], a, b, shares[n], normalisers[n]), len(scores), threads)
+    return shares, normalisers
+
+
+def backward(
+    scores: Array, a: Array, b: Array, shares: Array, normalisers: Array, grad: Array, *, threads: int
+) -> tuple[Array, Array, Array]:
+    """The gradients of scores, a and b, given that of the shares."""
+    grad_scores = np.empty_like(scores)
+    partial_sums = _in_threads(
+        lambda n: _backward(scores[n], a, b, shares[n], normalisers[n], grad[n], grad_scores[n]),
+        len(scores),
+        threads,
+    )
+    grad_a, grad_b = np.sum(partial_sums, 0).astype(np.float32)
+    return grad_scores, grad_a, grad_b

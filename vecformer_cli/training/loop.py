@@ -1,0 +1,150 @@
+"""The one training loop. Nothing else steps an optimiser."""
+
+import math
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import seed_everything
+
+from vecformer_cli.core import Batch, Stage, VecformerError
+from vecformer_cli.training.inference import NotFiniteError
+from vecformer_cli.training.machine import Machine
+from vecformer_cli.training.objectives.base import Objective
+
+Record = dict[str, Any]  # one epoch's line of metrics.jsonl
+
+
+@dataclass(frozen=True)
+class Monitor:
+    """The validation score that picks the best epoch."""
+
+    name: str
+    score: Callable[[], float]
+    higher_is_better: bool
+
+
+def reseed(*key: object) -> None:
+    """Seed all generators from `key`. With a key per epoch, resuming needs no generator's state."""
+    seed_everything(zlib.crc32(repr(key).encode()))
+
+
+def is_trainable(parameter: str, stage: Stage) -> bool:
+    return any(fnmatchcase(parameter, pattern) for pattern in stage.trainable)
+
+
+class StageTrainer:
+    """Runs one stage. Its whole state is `history` and `state_tensors()`."""
+
+    def __init__(
+        self, name: str, stage: Stage, objective: Objective, machine: Machine, monitor: Monitor | None
+    ) -> None:
+        self.name, self.stage, self.objective = name, stage, objective
+        self.machine, self.monitor = machine, monitor
+        self.history: list[Record] = []
+        self.best_weights: dict[str, Tensor] = {}
+        own = dict(objective.model.named_parameters())
+        for pattern in stage.trainable:
+            if not any(fnmatchcase(parameter, pattern) for parameter in own):
+                raise VecformerError(f"{name}.trainable: '{pattern}' matches none of {', '.join(own)}.")
+        frozen = {id(parameter) for key, parameter in own.items() if not is_trainable(key, stage)}
+        self.groups = {
+            group: [
+                parameter
+                for parameter in parameters
+                if parameter.requires_grad and id(parameter) not in frozen
+            ]
+            for group, parameters in objective.parameter_groups().items()
+        }
+        self.optimisers = {
+            group: torch.optim.Adam(parameters, stage.lr, weight_decay=stage.weight_decay, fused=True)
+            for group, parameters in self.groups.items()
+        }
+
+    @property
+    def finished(self) -> bool:
+        epochs = len(self.history)
+        waited = epochs - self.history[-1]["best_epoch"] if self.history else 0
+        return epochs >= self.stage.epochs or 0 < self.stage.patience <= waited
+
+    def epochs(self, batches: Callable[[], Iterable[Batch]], seed: int) -> Iterator[Record]:
+        """Train to the end, pausing after each epoch. The model is left with the best weights."""
+        while not self.finished:
+            epoch = len(self.history) + 1
+            reseed(seed, self.name, epoch)
+            start = time.perf_counter()
+            record = {"stage": self.name, "epoch": epoch, **self._train(batches())}
+            record["seconds"] = time.perf_counter() - start
+            self._check_finite(record["loss"])
+            self.history.append(record | self._validate(epoch))
+            yield self.history[-1]
+        if self.best_weights:
+            self.objective.model.load_state_dict(self.best_weights)
+
+    def _train(self, batches: Iterable[Batch]) -> dict[str, float]:
+        self.objective.train()
+        logged = defaultdict(list)
+        for batch in batches:
+            losses = self.objective(batch)
+            while step := self._next_loss(losses):
+                group, loss = step
+                self.optimisers[group].zero_grad()
+                loss.backward(inputs=self.groups[group])
+                self.optimisers[group].step()
+                logged["loss" if group == next(iter(self.groups)) else f"{group}_loss"].append(loss.detach())
+            for name, value in self.objective.logged.items():
+                logged[name].append(value)
+            self.objective.logged.clear()
+        # The epoch's first wait for the device.
+        return {name: float(torch.stack(values).float().mean()) for name, values in logged.items()}
+
+    def _next_loss(self, losses: Iterator[tuple[str, Tensor]]) -> tuple[str, Tensor] | None:
+        with self.machine.autocast():  # the forward pass alone
+            return next(losses, None)
+
+    @torch.no_grad()
+    def _check_finite(self, loss: float) -> None:
+        weights = torch.stack([parameter.sum() for parameter in self.objective.parameters()])
+        if not (math.isfinite(loss) and weights.isfinite().all()):
+            raise NotFiniteError("The loss or the weights are NaN or infinite.")
+
+    def _validate(self, epoch: int) -> Record:
+        if self.monitor is None:
+            return {"best_epoch": epoch}
+        key, score = f"valid_{self.monitor.name}", self.monitor.score()
+        if self.history:
+            best_epoch = self.history[-1]["best_epoch"]
+            gain = score - self.history[best_epoch - 1][key]
+            if (gain if self.monitor.higher_is_better else -gain) <= 0:
+                return {key: score, "best_epoch": best_epoch}
+        self.best_weights = {name: value.clone() for name, value in self.objective.model.state_dict().items()}
+        return {key: score, "best_epoch": epoch}
+
+    def state_tensors(self) -> dict[str, Tensor]:
+        tensors = {f"objective/{name}": value for name, value in self.objective.state_dict().items()}
+        tensors |= {f"best/{name}": value for name, value in self.best_weights.items()}
+        for group, optimiser in self.optimisers.items():
+            for index, state in optimiser.state_dict()["state"].items():
+                tensors |= {f"optimiser/{group}/{index}/{name}": value for name, value in state.items()}
+        return tensors
+
+    def restore(self, tensors: dict[str, Tensor], history: list[Record]) -> None:
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {
+                key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)
+            }
+
+        self.history, self.best_weights = history, under("best/")
+        self.objective.load_state_dict(under("objective/"))
+        for group, optimiser in self.optimisers.items():
+            states: dict[int, dict[str, Tensor]] = defaultdict(dict)
+            for key, value in under(f"optimiser/{group}/").items():
+                index, name = key.split("/")
+                states[int(index)][name] = value
+            optimiser.load_state_dict({**optimiser.state_dict(), "state": states})

@@ -1,0 +1,96 @@
+"""The device, the precision and the allocator that a job runs with."""
+
+import ctypes
+import logging
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+
+from vecformer_cli.core import VecformerError
+
+log = logging.getLogger(__name__)
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # glibc's malloc.h
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: torch.device
+    bf16: bool = False
+
+    @classmethod
+    def choose(cls, gpu: int | None, precision: str) -> Self:
+        # `auto` is fp32: bf16 has not been shown to cost no accuracy.
+        return cls(_device(gpu), bf16=precision == "bf16")
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
+
+    def __str__(self) -> str:
+        return f"{self.device}, {'bf16' if self.bf16 else 'fp32'}"
+
+
+def _device(gpu: int | None) -> torch.device:
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if gpu is None:
+        if count:
+            log.info("Running on the CPU. Add --gpu 0 to use the GPU.")
+        return torch.device("cpu")
+    if gpu < 0:
+        raise VecformerError(f"--gpu {gpu} is not a GPU's index. Leave --gpu out to run on the CPU.")
+    if not count:
+        log.warning("--gpu %d: CUDA is not available on this machine, so this runs on the CPU.", gpu)
+        return torch.device("cpu")
+    if gpu >= count:
+        raise VecformerError(f"There is no GPU {gpu}: this machine's are numbered 0 to {count - 1}.")
+    return torch.device("cuda", gpu)
+
+
+@contextmanager
+def running_on(machine: Machine) -> Iterator[None]:
+    """Set the process up for fast, repeatable epochs, and put it back afterwards."""
+    try:
+        with _repeatable_cuda() if machine.device.type == "cuda" else _reused_memory():
+            yield
+    except RuntimeError as error:
+        if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+            raise VecformerError(
+                f"Out of memory on {machine.device}. Lower --hidden, --codes or --layers."
+            ) from error
+        raise
+
+
+@contextmanager
+def _reused_memory() -> Iterator[None]:
+    """glibc hands each large tensor back to the kernel, and faulting it in again can triple an epoch."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, -1)  # never
+    try:
+        yield
+    finally:  # the values that glibc's own tuning settles on
+        libc.mallopt(_M_MMAP_MAX, 65_536)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        libc.malloc_trim(0)
+
+
+@contextmanager
+def _repeatable_cuda() -> Iterator[None]:
+    """CUDA's scatter sums add in any order unless told otherwise."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    was_on = torch.are_deterministic_algorithms_enabled()
+    warned_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(was_on, warn_only=warned_only)

@@ -1,0 +1,35 @@
+"""What an objective must offer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from vecformer_cli.core import Batch, Configurable, Task
+from vecformer_cli.models.base import Model
+
+MAIN = "main"  # the parameter group of an objective that has only one
+
+
+class Objective(nn.Module, Configurable, ABC):
+    """Holds the model and whatever else its loss needs, and is checkpointed with all of that."""
+
+    uses_labels: ClassVar[bool] = True
+
+    def __init__(self, model: Model, features: int, task: Task, options: Any) -> None:
+        super().__init__()
+        self.model, self.task, self.options = model, task, options
+        self.logged: dict[str, Tensor] = {}
+
+    def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
+        """Each group gets its own optimiser."""
+        return {MAIN: list(self.parameters())}
+
+    @abstractmethod
+    def forward(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
+        """Yield (parameter group, loss). The loop steps that group before it asks for the next loss."""
+
+    def log(self, **values: Tensor) -> None:
+        """Record scalars. Their means over the epoch go to metrics.jsonl."""
+        self.logged.update({name: value.detach() for name, value in values.items()})

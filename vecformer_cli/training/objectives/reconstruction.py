@@ -1,0 +1,145 @@
+"""Stage 1 of VecFormer: equation 8, in time and memory linear in nodes plus edges.
+
+The three decoders are single linear layers (appendix A). The structure term is a sum over N² pairs
+where the other two are means, so it is divided by the number of pairs.
+"""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from vecformer_cli.core import Batch, Options, Task, VecformerError
+from vecformer_cli.models.base import EncoderReadout, Model
+from vecformer_cli.models.encoders.stack import neighbours
+from vecformer_cli.models.features import project_features
+from vecformer_cli.models.quantiser import Quantiser
+from vecformer_cli.ops.dense import Linear, linear
+from vecformer_cli.ops.sparse import entry_dots
+from vecformer_cli.training.objectives.base import MAIN, Objective
+
+_TINY = 1e-12  # the least squared norm that is divided by
+
+
+class ReconstructionOptions(Options):
+    feature_gamma: float = Field(2.0, ge=1)  # γ_f
+    graph_gamma: float = Field(2.0, ge=1)  # γ_g
+    structure_weighting: Literal["uniform", "balanced"] = "balanced"
+    pairs_per_node: int = Field(1, ge=1, le=1024)
+
+
+class Reconstruction(Objective):
+    """Rebuild the features, the edges and the encoder's output from the tokens."""
+
+    options_class = ReconstructionOptions
+    uses_labels = False
+
+    def __init__(self, model: Model, features: int, task: Task, options: ReconstructionOptions) -> None:
+        super().__init__(model, features, task, options)
+        if not (
+            isinstance(model, EncoderReadout)
+            and isinstance(getattr(model.readout, "quantiser", None), Quantiser)
+        ):
+            raise VecformerError(
+                "The objective 'reconstruction' needs codebooks. Use --readout token-attention."
+            )
+        width = model.encoder.width
+        self.feature_decoder = nn.Linear(width, features)
+        self.structure_decoder = Linear(width, width)
+        self.graph_decoder = Linear(width, width)
+
+    def forward(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
+        options: ReconstructionOptions = self.options
+        h = self.model.get_submodule("encoder")(batch)
+        tokens = self.model.get_submodule("readout.quantiser")(h)
+        y_hat, h_hat = (
+            self.structure_decoder(tokens.structure).float(),
+            self.graph_decoder(tokens.graph).float(),
+        )
+        with torch.autocast(h.device.type, enabled=False):  # these losses subtract nearly equal numbers
+            losses = {
+                "feature_loss": feature_loss(
+                    batch, tokens.feature.float(), self.feature_decoder, options.feature_gamma
+                ),
+                "structure_loss": structure_loss(batch, y_hat, options),
+                # The target is detached, or the encoder could lower the loss by making h constant.
+                "graph_loss": graph_loss(h.detach().float(), h_hat, options.graph_gamma),
+            }
+        self.log(**losses)
+        self.log(
+            **code_use("feature", tokens.feature_assignment),
+            **code_use("structure", tokens.structure_assignment),
+        )
+        yield MAIN, torch.stack(list(losses.values())).sum()
+
+
+def _dot(left: Tensor, right: Tensor) -> Tensor:
+    return (left * right).sum(1)
+
+
+def scaled_cosine_error(dots: Tensor, target_squares: Tensor, guess_squares: Tensor, gamma: float) -> Tensor:
+    """The mean of (1 − cos)^γ over the rows whose target is not all zero, and so has a direction."""
+    cosines = dots * target_squares.clamp(min=_TINY).rsqrt() * guess_squares.clamp(min=_TINY).rsqrt()
+    counted = target_squares > 0
+    return ((1 - cosines).clamp(min=0) ** gamma * counted).sum() / counted.sum().clamp(min=1)
+
+
+def feature_loss(batch: Batch, f: Tensor, decoder: nn.Linear, gamma: float) -> Tensor:
+    """x̂ = W f + b is never built: x·x̂ = (xW)·f + x·b, and ‖x̂‖² = f (WᵀW) fᵀ + 2 f·(Wᵀb) + b·b."""
+    w, b = decoder.weight, decoder.bias
+    dots = _dot(project_features(batch, w.T), f) + project_features(batch, b[None])[:, 0]
+    squares = _dot(linear(f, w.T @ w, 2 * b @ w), f) + b @ b
+    return scaled_cosine_error(dots, batch.cached(_squared_feature_norms), squares, gamma)
+
+
+def _squared_feature_norms(batch: Batch) -> Tensor:
+    if batch.x.is_sparse_csr:
+        return torch.segment_reduce(
+            batch.x.values().square(), "sum", offsets=batch.x.crow_indices(), unsafe=True
+        )
+    return _dot(batch.x, batch.x)
+
+
+def graph_loss(h: Tensor, h_hat: Tensor, gamma: float) -> Tensor:
+    return scaled_cosine_error(_dot(h, h_hat), _dot(h, h), _dot(h_hat, h_hat), gamma)
+
+
+def structure_loss(batch: Batch, y_hat: Tensor, options: ReconstructionOptions) -> Tensor:
+    """‖A − σ(ŶŶᵀ)‖² = Σ_edges (1 − σ)² + (Σ_pairs σ² − Σ_edges σ²), over the pairs within each graph.
+
+    The sums over edges are exact. That over pairs is estimated without bias from sampled partners.
+    """
+    on_edges = entry_dots(neighbours(batch, None, self_loops=False), y_hat, y_hat).sigmoid()
+    first, size = batch.cached(_graph_of_each_node)
+    over_pairs = y_hat.new_zeros(())
+    for _ in range(options.pairs_per_node):
+        partners = first + torch.randint_like(size, 2**62) % size
+        on_partners = _dot(y_hat, y_hat.index_select(0, partners)).sigmoid()
+        over_pairs = over_pairs + (size * on_partners.square()).sum() / options.pairs_per_node
+    edge_error, non_edge_error = (1 - on_edges).square().sum(), over_pairs - on_edges.square().sum()
+    edges, pairs = len(on_edges), size.sum()
+    if options.structure_weighting == "uniform":
+        return (edge_error + non_edge_error) / pairs
+    # In a sparse graph the uniform mean is nearly all non-edges; here the edges weigh as much as they do.
+    return (edge_error / max(edges, 1) + non_edge_error / (pairs - edges).clamp(min=1)) / 2
+
+
+def _graph_of_each_node(batch: Batch) -> tuple[Tensor, Tensor]:
+    """For each node, the first node and the size of its graph."""
+    index = batch.graph_index
+    if index is None:
+        index = batch.edge_index.new_zeros(batch.num_nodes)
+    sizes = index.bincount()
+    return (sizes.cumsum(0) - sizes)[index], sizes[index]
+
+
+@torch.no_grad()
+def code_use(book: str, assignment: Tensor) -> dict[str, Tensor]:
+    """How many codes are some node's first choice, and how many carry the weight: e to the entropy of its mean."""
+    chosen = torch.zeros_like(assignment[0]).index_fill_(0, assignment.max(1).indices, 1)
+    return {
+        f"{book}_codes_used": chosen.float().sum(),
+        f"{book}_perplexity": torch.special.entr(assignment.float().mean(0)).sum().exp(),
+    }
