@@ -6,7 +6,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
-from importlib.metadata import EntryPoint, EntryPoints, entry_points
+from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from typing import Any
 
@@ -22,7 +22,7 @@ class BrokenPluginError(VecformerError):
 
 
 @cache
-def _installed() -> EntryPoints:
+def _installed() -> Any:  # its type differs between Python 3.11 and 3.12
     return entry_points()
 
 
@@ -56,7 +56,7 @@ class Registry:
         ]
 
     def faults(self, *, importing: bool) -> Iterator[str]:
-        """What is wrong with each broken entry. Without `importing`, only clashes and missing modules show."""
+        """What is wrong with each entry. Without `importing`, only clashes and missing modules show."""
         for name in self.names():
             try:
                 if (
@@ -80,7 +80,7 @@ class Registry:
         if expected and not issubclass(found if isinstance(found, type) else type(found), expected):
             wanted = expected if isinstance(expected, tuple) else (expected,)
             raise BrokenPluginError(
-                f"{origin} points to {entry.value}, which is not a "
+                f"{origin} points to {entry.value}, which is no "
                 f"{' or '.join(kind.__name__ for kind in wanted)}. Mend or uninstall the package."
             )
         return found

@@ -21,7 +21,8 @@ def list_names(
     if kind is not None:
         if (key := kind.lower().replace("-", "_")) not in registry.BY_KIND:
             raise VecformerError(
-                f"Unknown kind '{kind}'.{did_you_mean(key, registry.BY_KIND)} Kinds: {', '.join(registry.BY_KIND)}."
+                f"Unknown kind '{kind}'.{did_you_mean(key, registry.BY_KIND)} "
+                f"Kinds: {', '.join(registry.BY_KIND)}."
             )
         chosen = [registry.BY_KIND[key]]
     if as_json:

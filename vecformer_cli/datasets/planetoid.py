@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from importlib.resources import as_file, files
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -40,7 +41,7 @@ def open_planetoid(name: str, data_dir: Path | None) -> Arrays:
 
 def read_planetoid(path_of: Callable[[str], Path]) -> Arrays:
     """`path_of` gives the file of each of the parts."""
-    parts = {}
+    parts: dict[str, Any] = {}
     for part in PLANETOID_PARTS:
         path = path_of(part)
         with reading(path, REPLACE_IT):

@@ -84,7 +84,7 @@ def _with_labels_of(task: Task, dataset: Dataset) -> Dataset:
     if not (comparable and set(theirs.outputs) <= set(task.outputs)):
         raise VecformerError(
             f"The run predicts {', '.join(task.outputs)} ({task.kind}), but this data's labels are "
-            f"{', '.join(theirs.outputs)} ({theirs.kind}). Give it data with the same labels, or train a new run."
+            f"{', '.join(theirs.outputs)} ({theirs.kind}). Give it data with the same labels."
         )
     graph = copy(dataset.graph)
     graph.y = torch.tensor([*map(task.outputs.index, theirs.outputs), -1])[graph.y]

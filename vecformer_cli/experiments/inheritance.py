@@ -61,6 +61,6 @@ class Inheritance:
             before = run.split()
             if not all(torch.equal(rows, before[part]) for part, rows in job.split.items()):
                 raise VecformerError(
-                    f"The pretraining in {run.path} used labels, which another split would leak into the test. "
+                    f"The pretraining in {run.path} used labels, which would leak into another split. "
                     "Keep its --seed and --split, or pretrain again."
                 )

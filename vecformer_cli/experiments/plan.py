@@ -16,6 +16,7 @@ from vecformer_cli.training.batches import BatchSource
 from vecformer_cli.training.loop import reseed
 from vecformer_cli.training.machine import Machine
 from vecformer_cli.training.objectives.base import Objective
+from vecformer_cli.training.run import Verb
 
 
 class RunOptions(Options):
@@ -79,6 +80,9 @@ class Plan:
             for name, stage in declared.items()
         }
         self._objectives: dict[str, type[Objective]] = {}
+
+    def stages_of(self, verb: Verb) -> list[str]:
+        return list(self.stages)[:-1] if verb == "pretrain" else list(self.stages)
 
     def objective_class(self, stage: str) -> type[Objective]:
         """Loaded on request, so that scoring a run does not need the plugin that trained it."""

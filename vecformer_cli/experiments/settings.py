@@ -26,7 +26,7 @@ class Layer(NamedTuple):
     @classmethod
     def of(cls, values: Mapping[str, Any], if_unused: Literal["refuse", "warn", "ignore"]) -> Self:
         """Nested tables become dotted keys."""
-        flat = {}
+        flat: dict[str, Any] = {}
         for key, value in values.items():
             if isinstance(value, Mapping):
                 flat |= {f"{key}.{_spelling(name)}": inner for name, inner in value.items()}

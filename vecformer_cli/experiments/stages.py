@@ -24,7 +24,7 @@ def require_same_data(run: Run, dataset: Dataset) -> None:
     if dataset.fingerprint() != run.manifest.data.fingerprint:
         raise VecformerError(
             f"The data is not what the run {run.path} was trained on: its features, edges or labels differ. "
-            "Point --data-dir or --dataset at the original, or name the new data with --dataset to evaluate on it."
+            "Point --data-dir or --dataset at the original. To score new data, name it with --dataset."
         )
 
 
@@ -47,6 +47,8 @@ def load_stage(run: Run, stage: str, job: Job) -> list[str]:
 
 
 def load_finished_stages(run: Run, job: Job) -> None:
+    if run.manifest.stages != job.plan.stages_of(run.manifest.command):
+        raise damaged(run.path, MANIFEST, f"its stages are not those of {job.plan.model_name}")
     for stage in filter(run.has_finished, run.manifest.stages):
         if misfits := load_stage(run, stage, job):
             raise damaged(run.path, MANIFEST, f"its settings do not fit the saved weight {misfits[0]}")

@@ -132,12 +132,13 @@ def _require_free(folder: Path, source: Path | None, force: bool) -> None:
         raise VecformerError(f"--out {folder} is a file, and a run is a folder. Choose another path.")
     if not force and not runs.is_vacant(folder):
         raise VecformerError(
-            f"{folder} already exists. Add --resume to continue it or --force to replace it, or choose another --out."
+            f"{folder} already exists. Add --resume to continue it or --force to replace it, "
+            "or choose another --out."
         )
 
 
 def _stages_to_run(plan: Plan, verb: Verb) -> list[str]:
-    stages = list(plan.stages)[:-1] if verb == "pretrain" else list(plan.stages)
+    stages = plan.stages_of(verb)
     if verb == "pretrain" and not stages:
         raise VecformerError(f"{plan.model_name} has nothing to pretrain. Train it with: vecformer finetune")
     if stages and not plan.stages[stages[-1]].epochs:

@@ -14,7 +14,9 @@ _TABLE_5 = {
 }
 
 VECFORMER = Preset("gat", "token-attention", by_dataset=_TABLE_5)
-VECFORMER_PAPER = replace(VECFORMER, settings={"encoder_skip": False, "structure_weighting": "uniform"})
+VECFORMER_PAPER = replace(
+    VECFORMER, settings={"encoder_skip": False, "structure_weighting": "uniform", "spread_weight": 0}
+)
 
 GAT = Preset("gat", "linear")
 GCN = Preset("gcn", "linear")

@@ -79,7 +79,7 @@ class StageTrainer:
             epoch = len(self.history) + 1
             reseed(seed, self.name, epoch)
             start = time.perf_counter()
-            record = {"stage": self.name, "epoch": epoch, **self._train(batches())}
+            record: Record = {"stage": self.name, "epoch": epoch, **self._train(batches())}
             record["seconds"] = time.perf_counter() - start
             self._check_finite(record["loss"])
             self.history.append(record | self._validate(epoch))

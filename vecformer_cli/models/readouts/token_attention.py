@@ -75,6 +75,7 @@ class TokenAttentionReadout(Readout):
             trainable=("encoder.*", "readout.quantiser.*"),
             epochs=100,
             monitor="none",
+            weight_decay=0,
         ),
         "finetune": Stage(),
     }

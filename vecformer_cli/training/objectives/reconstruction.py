@@ -2,8 +2,12 @@
 
 The three decoders are single linear layers (appendix A). The structure term is a sum over N² pairs
 where the other two are means, so it is divided by the number of pairs.
+
+Two departures, each an option: the structure term weighs edges and non-edges equally, and a fourth
+term spreads the nodes over the codes, of which equation 8 alone leaves only a few in use.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Literal
 
@@ -27,6 +31,7 @@ class ReconstructionOptions(Options):
     feature_gamma: float = Field(2.0, ge=1)  # γ_f
     graph_gamma: float = Field(2.0, ge=1)  # γ_g
     structure_weighting: Literal["uniform", "balanced"] = "balanced"
+    spread_weight: float = Field(1.0, ge=0)
     pairs_per_node: int = Field(1, ge=1, le=1024)
 
 
@@ -51,28 +56,29 @@ class Reconstruction(Objective):
         self.graph_decoder = Linear(width, width)
 
     def forward(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
+        losses = self._losses(
+            batch
+        )  # a call of its own, so that its large locals die before the backward pass
+        self.log(**losses)
+        yield MAIN, torch.stack(list(losses.values())).sum()
+
+    def _losses(self, batch: Batch) -> dict[str, Tensor]:
         options: ReconstructionOptions = self.options
         h = self.model.get_submodule("encoder")(batch)
-        tokens = self.model.get_submodule("readout.quantiser")(h)
-        y_hat, h_hat = (
-            self.structure_decoder(tokens.structure).float(),
-            self.graph_decoder(tokens.graph).float(),
-        )
+        f, s, g, feature_assignment, structure_assignment = self.model.get_submodule("readout.quantiser")(h)
+        self.log(**code_use("feature", feature_assignment), **code_use("structure", structure_assignment))
+        y_hat, h_hat = self.structure_decoder(s).float(), self.graph_decoder(g).float()
         with torch.autocast(h.device.type, enabled=False):  # these losses subtract nearly equal numbers
             losses = {
-                "feature_loss": feature_loss(
-                    batch, tokens.feature.float(), self.feature_decoder, options.feature_gamma
-                ),
+                "feature_loss": feature_loss(batch, f.float(), self.feature_decoder, options.feature_gamma),
                 "structure_loss": structure_loss(batch, y_hat, options),
-                # The target is detached, or the encoder could lower the loss by making h constant.
+                # The target is detached, or the loss would pull h towards whatever the tokens can express.
                 "graph_loss": graph_loss(h.detach().float(), h_hat, options.graph_gamma),
             }
-        self.log(**losses)
-        self.log(
-            **code_use("feature", tokens.feature_assignment),
-            **code_use("structure", tokens.structure_assignment),
-        )
-        yield MAIN, torch.stack(list(losses.values())).sum()
+            if options.spread_weight:
+                spread = spread_loss(feature_assignment.float()) + spread_loss(structure_assignment.float())
+                losses["spread_loss"] = options.spread_weight * spread
+        return losses
 
 
 def _dot(left: Tensor, right: Tensor) -> Tensor:
@@ -135,11 +141,24 @@ def _graph_of_each_node(batch: Batch) -> tuple[Tensor, Tensor]:
     return (sizes.cumsum(0) - sizes)[index], sizes[index]
 
 
+def spread_loss(assignment: Tensor) -> Tensor:
+    """Least when each node picks one code and all codes are picked equally often."""
+    codes = assignment.shape[1]
+    use = assignment.mean(0)
+    unevenness = (use * (use * codes).clamp(min=_TINY).log()).sum() / max(math.log(codes), 1)
+    return unevenness + 1 - _dot(assignment, assignment).mean()
+
+
 @torch.no_grad()
 def code_use(book: str, assignment: Tensor) -> dict[str, Tensor]:
-    """How many codes are some node's first choice, and how many carry the weight: e to the entropy of its mean."""
-    chosen = torch.zeros_like(assignment[0]).index_fill_(0, assignment.max(1).indices, 1)
+    """How many codes are some node's first choice, and over how many the mean assignment is spread.
+
+    Both are also high if every node weighs all codes alike, which the first choices' weight reveals.
+    """
+    weights, choices = assignment.max(1)
+    chosen = torch.zeros_like(assignment[0]).index_fill_(0, choices, 1)
     return {
         f"{book}_codes_used": chosen.float().sum(),
         f"{book}_perplexity": torch.special.entr(assignment.float().mean(0)).sum().exp(),
+        f"{book}_top_weight": weights.float().mean(),
     }

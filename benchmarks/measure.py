@@ -1,0 +1,46 @@
+"""What the benchmarks share: running a program that prints JSON, and describing the machine."""
+
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def run_python(*arguments: object, environment: Mapping[str, str] | None = None) -> dict[str, Any]:
+    """What the program printed, with its wall time and peak resident memory added."""
+    command = [sys.executable, *map(str, arguments)]
+    start = time.perf_counter()
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(
+            command, stdout=output, stderr=log, env={**os.environ, **(environment or {})}
+        )
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        log.seek(0)
+        if process.returncode:
+            raise SystemExit(f"{' '.join(command)} failed:\n{log.read()}")
+        peak_mb = usage.ru_maxrss >> (20 if sys.platform == "darwin" else 10)
+        return json.load(output) | {"wall_seconds": round(seconds, 1), "peak_mb": peak_mb}
+
+
+def finetune(*flags: object) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        return run_python("-m", "vecformer_cli", "finetune", *flags, "--out", folder, "--json")
+
+
+def machine() -> dict[str, Any]:
+    about = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", about.read_text()) if about.exists() else None
+    libraries = {library: version(library) for library in ("vecformer", "torch", "torch-geometric", "numba")}
+    return {"cpu": name[1] if name else platform.processor(), "cores": os.cpu_count(), **libraries}

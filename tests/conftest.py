@@ -1,0 +1,123 @@
+import json
+import os
+import socket
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+from safetensors.torch import load_file
+from torch.testing import assert_close
+
+from vecformer_cli import experiments
+from vecformer_cli.commands.app import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+REPOSITORY = Path(__file__).parent.parent
+BENCHMARK_FILES = Path(
+    os.environ.get("VECFORMER_DATA") or REPOSITORY.parent / "shared" / "datasets"
+).absolute()
+SMALL = ("--hidden", 16, "--codes", "8x6", "--tokens", "4x3", "--pretrain-epochs", 3, "--epochs", 5)
+
+
+@pytest.fixture(params=["cpu", "cuda"], scope="session")
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return torch.device(request.param)
+
+
+@pytest.fixture
+def data_dir():
+    if not BENCHMARK_FILES.is_dir():
+        pytest.skip("set VECFORMER_DATA to a folder of the benchmarks' files")
+    return BENCHMARK_FILES
+
+
+class Outcome(NamedTuple):
+    code: int
+    stdout: str
+    stderr: str
+
+
+class Cli:
+    def __init__(self, capsys):
+        self.capsys = capsys
+
+    def __call__(self, *arguments):
+        self.capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return Outcome(stop.value.code, *self.capsys.readouterr())
+
+    def json(self, *arguments):
+        outcome = self(*arguments, "--json")
+        assert outcome.code == 0, outcome.stderr
+        return json.loads(outcome.stdout)
+
+    def error(self, *arguments):
+        outcome = self(*arguments)
+        assert (outcome.code, outcome.stdout) == (2, "")
+        (message,) = (line for line in outcome.stderr.splitlines() if line.startswith("Error: "))
+        return message
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """The real program, in an empty folder, with an empty cache and downloads sent to a closed local port."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("VECFORMER_DATA", raising=False)
+    monkeypatch.setenv("VECFORMER_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("VECFORMER_MIRROR", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        yield Cli(capsys)
+
+
+def generated_arrays(nodes=150, features=12, classes=3, seed=0):
+    """A generated graph whose features and edges both tell of the class."""
+    random = np.random.RandomState(seed)
+    labels = np.arange(nodes) % classes
+    x = random.normal(size=(nodes, features)).astype(np.float32)
+    x[np.arange(nodes), labels] += 2.5
+    source = random.randint(nodes, size=3 * nodes)
+    target = (source + classes * random.randint(1, 10, len(source))) % nodes
+    return {"node_features": x, "node_labels": labels, "edges": np.stack([source, target], 1)}
+
+
+@pytest.fixture
+def graph(tmp_path):
+    np.savez(tmp_path / "graph.npz", **generated_arrays())
+    return tmp_path / "graph.npz"
+
+
+def history(run):
+    """A run's log without the timings."""
+    records = map(json.loads, (Path(run) / "metrics.jsonl").read_text().splitlines())
+    return [{key: value for key, value in record.items() if key != "seconds"} for record in records]
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+
+
+def assert_same_run(first, second):
+    assert history(first) == history(second)
+    assert_close(
+        *(load_file(f"{run}/weights-finetune.safetensors") for run in (first, second)), atol=0, rtol=0
+    )
+    assert contents(first).keys() - {".lock"} == contents(second).keys() - {".lock"}
+
+
+def interrupted(at, **arguments):
+    def interrupt(record, _):
+        if (record["stage"], record["epoch"]) == at:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        experiments.finetune(**arguments, on_epoch=interrupt)

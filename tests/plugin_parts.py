@@ -1,0 +1,111 @@
+"""Parts of every kind that use only the documented interfaces. test_plugins.py registers them."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+import torch
+import typer
+from torch import nn
+from torch_geometric.data import Data
+
+from vecformer_cli.core import Options, Output, Stage, Task
+from vecformer_cli.datasets.base import Dataset, Loader, Opener
+from vecformer_cli.datasets.splits import random_split
+from vecformer_cli.models.base import Model
+from vecformer_cli.training.batches import WholeGraph
+from vecformer_cli.training.metrics import Metric
+from vecformer_cli.training.objectives.base import MAIN, Objective
+from vecformer_cli.training.objectives.supervised import supervised_loss
+
+
+class FirstColumns(Model):
+    """A fixed rule, with nothing to train."""
+
+    stages: ClassVar = {}
+
+    def __init__(self, features, task, options):
+        super().__init__()
+        self.outputs = len(task.outputs)
+
+    def prepare(self, graph):
+        assert graph.y is None
+        return {"scores": graph.x[:, : self.outputs]}
+
+    def forward(self, batch, rows=None):
+        return Output(batch.extras["scores"][rows], batch.x[rows])
+
+
+class WarmedUp(Model):
+    stages: ClassVar = {"warm-up": Stage(epochs=2), "finetune": Stage(epochs=2)}
+
+    def __init__(self, features, task, options):
+        super().__init__()
+        self.linear = nn.Linear(features, len(task.outputs))
+
+    def forward(self, batch, rows=None):
+        return Output(self.linear(batch.x[rows]), batch.x[rows])
+
+
+class WithProbe(Objective):
+    """A second network with its own optimiser."""
+
+    def __init__(self, model, features, task, options):
+        super().__init__(model, features, task, options)
+        self.probe = nn.Linear(len(task.outputs), 1)
+
+    def parameter_groups(self):
+        return {MAIN: list(self.model.parameters()), "probe": list(self.probe.parameters())}
+
+    def forward(self, batch):
+        logits = self.model(batch, batch.rows).logits
+        yield "probe", (self.probe(logits.detach()) - 1).square().mean()
+        yield MAIN, supervised_loss(self.task, logits, batch.y) + 0.01 * self.probe(logits).square().mean()
+
+
+class RowOptions(Options):
+    batch_size: int = 32
+
+
+class RowBatches(WholeGraph):
+    options_class = RowOptions
+
+    def batches(self, subset, *, training):
+        (whole,) = super().batches(subset, training=training)
+        order = torch.randperm(len(whole.rows)) if training else torch.arange(len(whole.rows))
+        for some in order.split(self.options.batch_size):
+            yield replace(whole, rows=whole.rows[some], y=whole.y[some], group=whole.group[some])
+
+
+class ColumnOptions(Options):
+    kind: str = "regression"
+
+
+class Columns(Loader):
+    """Generated: two label columns with gaps, which two features determine."""
+
+    options_class = ColumnOptions
+
+    def load(self, seed):
+        x = torch.randn(200, 4, generator=torch.Generator().manual_seed(seed))
+        y = x[:, :2].clone() if self.options.kind == "regression" else (x[:, :2] > 0).float()
+        y[::7, 0] = y[::11] = torch.nan
+        graph = Data(x=x, edge_index=torch.zeros(2, 0, dtype=torch.long), y=y, group=torch.arange(200) % 5)
+        metrics = ("rmse" if self.options.kind == "regression" else "roc_auc", "groups")
+        task = Task(self.options.kind, ("a", "b"))
+        return Dataset(task, graph, {"random": random_split(y, seed)}, metrics=metrics, batch_source="rows")
+
+
+class ColumnsFile(Columns, Opener):
+    @staticmethod
+    def claims(path):
+        return path.suffix == ".columns"
+
+
+GROUPS = Metric(lambda predictions: len(predictions.group.unique()))
+
+greetings = typer.Typer(help="Greets.")
+
+
+@greetings.command()
+def hello(name: str):
+    print(f"Hello, {name}")
