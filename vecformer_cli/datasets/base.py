@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -82,6 +82,8 @@ def is_labelled(y: Tensor) -> Tensor:
 
 class Loader(Configurable, ABC):
     """Makes the dataset `name`. One class may be registered under several names."""
+
+    settings: ClassVar[Mapping[str, Any]] = {}  # defaults on this data, for every model alike
 
     def __init__(self, name: str, options: Any, data_dir: Path | None) -> None:
         self.name, self.options, self.data_dir = name, options, data_dir

@@ -5,6 +5,8 @@ g and b are untrained networks. Copies 0-2 are split 50/25/25, and copies 3-5 ar
 One departure: CaNet passes all six through the model in training, and here training gets copies 0-2.
 """
 
+from typing import ClassVar
+
 import numpy as np
 import scipy.sparse as sp
 import torch
@@ -20,6 +22,9 @@ ENVIRONMENTS, SEEN_IN_TRAINING, COLUMNS, NOISE = 6, 3, 10, 0.1
 
 class FeatureShift(Loader):
     """A citation graph in six copies with generated spurious features; three copies are held out."""
+
+    # Scaled by their maximum, the ten dense columns outweigh the sparse words, and their shift with them.
+    settings: ClassVar = {"scale": "rms"}
 
     def load(self, seed: int) -> Dataset:
         words, edges, labels = open_planetoid(self.name.removesuffix("-ood"), self.data_dir)

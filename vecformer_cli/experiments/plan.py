@@ -60,7 +60,8 @@ class Plan:
         self.model_name = (
             run.model if (encoder, readout) == (preset.encoder, preset.readout) else f"{encoder}/{readout}"
         )
-        settings.add_defaults(preset.settings, preset.by_dataset.get(run.dataset, {}))
+        self._loader = find_loader(run.dataset)
+        settings.add_defaults(self._loader.settings, preset.settings, preset.by_dataset.get(run.dataset, {}))
 
         self._parts: dict[str, Any] = (
             {"model": preset.whole}
@@ -93,9 +94,8 @@ class Plan:
         return self._objectives[stage]
 
     def load_dataset(self, data_dir: Path | None) -> Dataset:
-        loader = find_loader(self.run.dataset)
-        options = self.settings.resolve("dataset", loader.options_class)
-        dataset = loader(self.run.dataset, options, data_dir).load(self.run.seed)
+        options = self.settings.resolve("dataset", self._loader.options_class)
+        dataset = self._loader(self.run.dataset, options, data_dir).load(self.run.seed)
         self._batch_source: type[BatchSource] = registry.batch_sources.load(dataset.batch_source, BatchSource)
         self.settings.resolve("batches", self._batch_source.options_class)
         return dataset

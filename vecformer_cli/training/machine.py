@@ -15,7 +15,7 @@ from vecformer_cli.core import VecformerError
 
 log = logging.getLogger(__name__)
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # glibc's malloc.h
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = 1, -1, -3, -4  # glibc's malloc.h
 
 
 @dataclass(frozen=True)
@@ -74,9 +74,11 @@ def _reused_memory() -> Iterator[None]:
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_MMAP_MAX, 0)
     libc.mallopt(_M_TRIM_THRESHOLD, -1)  # never
+    libc.mallopt(_M_MXFAST, 0)  # small freed blocks would otherwise keep large ones from merging
     try:
         yield
     finally:  # the values that glibc's own tuning settles on
+        libc.mallopt(_M_MXFAST, 128)
         libc.mallopt(_M_MMAP_MAX, 65_536)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)

@@ -85,6 +85,10 @@ def _dot(left: Tensor, right: Tensor) -> Tensor:
     return (left * right).sum(1)
 
 
+def _squared_norms(rows: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(rows, dim=1).square()  # with fewer temporaries than a product
+
+
 def scaled_cosine_error(dots: Tensor, target_squares: Tensor, guess_squares: Tensor, gamma: float) -> Tensor:
     """The mean of (1 − cos)^γ over the rows whose target is not all zero, and so has a direction."""
     cosines = dots * target_squares.clamp(min=_TINY).rsqrt() * guess_squares.clamp(min=_TINY).rsqrt()
@@ -105,11 +109,11 @@ def _squared_feature_norms(batch: Batch) -> Tensor:
         return torch.segment_reduce(
             batch.x.values().square(), "sum", offsets=batch.x.crow_indices(), unsafe=True
         )
-    return _dot(batch.x, batch.x)
+    return _squared_norms(batch.x)
 
 
 def graph_loss(h: Tensor, h_hat: Tensor, gamma: float) -> Tensor:
-    return scaled_cosine_error(_dot(h, h_hat), _dot(h, h), _dot(h_hat, h_hat), gamma)
+    return scaled_cosine_error(_dot(h, h_hat), _squared_norms(h), _squared_norms(h_hat), gamma)
 
 
 def structure_loss(batch: Batch, y_hat: Tensor, options: ReconstructionOptions) -> Tensor:
@@ -146,7 +150,7 @@ def spread_loss(assignment: Tensor) -> Tensor:
     codes = assignment.shape[1]
     use = assignment.mean(0)
     unevenness = (use * (use * codes).clamp(min=_TINY).log()).sum() / max(math.log(codes), 1)
-    return unevenness + 1 - _dot(assignment, assignment).mean()
+    return unevenness + 1 - _squared_norms(assignment).mean()
 
 
 @torch.no_grad()
