@@ -11,8 +11,9 @@ from hypothesis import settings
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from vecformer_cli import experiments
+from vecformer_cli import experiments, registry
 from vecformer_cli.commands.app import main
+from vecformer_cli.datasets.base import find_loader
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -121,3 +122,75 @@ def interrupted(at, **arguments):
 
     with pytest.raises(KeyboardInterrupt):
         experiments.finetune(**arguments, on_epoch=interrupt)
+
+
+def load(name, data_dir=None, seed=0, **options):
+    loader = find_loader(str(name))
+    return loader(str(name), loader.options_class(**options), data_dir).load(seed)
+
+
+def counts(dataset):
+    graph = dataset.graph
+    return len(graph.x), graph.num_edges // 2, graph.x.shape[1], len(dataset.task.outputs)
+
+
+def generated_tu_files(graphs=80, seed=0):
+    """Generated paths of 1 to 12 nodes, whose class shows in their nodes' labels."""
+    random = np.random.RandomState(seed)
+    labels, sizes = np.arange(graphs) % 2, random.randint(1, 13, graphs)
+    indicator = np.arange(graphs).repeat(sizes)
+    firsts = np.flatnonzero(np.diff(indicator) == 0) + 1
+    edges = np.stack([firsts, firsts + 1], 1)
+    return {
+        "A": np.vstack([edges, edges[:, ::-1]]),
+        "graph_indicator": indicator + 1,
+        "graph_labels": 2 * labels - 1,
+        "node_labels": 2 * labels[indicator] + random.randint(2, size=len(indicator)),
+        "edge_labels": np.tile(random.randint(3, size=len(edges)), 2),
+    }
+
+
+def write_tu(folder, files):
+    Path(folder).mkdir(parents=True)
+    for part, values in files.items():
+        if values is not None:
+            np.savetxt(Path(folder, f"TOY_{part}.txt"), values, "%s", ", ")
+    return Path(folder)
+
+
+@pytest.fixture
+def collection(tmp_path):
+    return write_tu(tmp_path / "toy", generated_tu_files())
+
+
+@pytest.fixture
+def register(cli, monkeypatch):
+    """Writes the metadata that an installed package has."""
+
+    def register(package, **groups):
+        folder = Path(f"site/{package}-1.0.dist-info")
+        folder.mkdir(parents=True)
+        (folder / "METADATA").write_text(f"Name: {package}\nVersion: 1.0\n")
+        (folder / "entry_points.txt").write_text(
+            "".join(f"[vecformer.{kind}]\n{lines}\n" for kind, lines in groups.items())
+        )
+        monkeypatch.syspath_prepend(Path("site").absolute())
+        registry._installed.cache_clear()
+
+    yield register
+    registry._installed.cache_clear()
+
+
+@pytest.fixture
+def parts(register):
+    register(
+        "parts",
+        models="rule = plugin_parts:FirstColumns\nwarmed-up = plugin_parts:WarmedUp\n"
+        "late-failure = plugin_parts:LateFailure\ngreedy = plugin_parts:GREEDY",
+        objectives="probe = plugin_parts:WithProbe",
+        datasets="columns = plugin_parts:Columns",
+        openers="columns = plugin_parts:ColumnsFile",
+        batch_sources="rows = plugin_parts:RowBatches",
+        metrics="groups = plugin_parts:GROUPS",
+        commands="greet = plugin_parts:greetings",
+    )

@@ -1,4 +1,4 @@
-"""Parts of every kind that use only the documented interfaces. test_plugins.py registers them."""
+"""Parts of every kind that use only the documented interfaces. conftest.py registers them."""
 
 from dataclasses import replace
 from typing import ClassVar
@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 from vecformer_cli.core import Options, Output, Stage, Task
 from vecformer_cli.datasets.base import Dataset, Loader, Opener
 from vecformer_cli.datasets.splits import random_split
-from vecformer_cli.models.base import Model
+from vecformer_cli.models.base import Model, Preset
 from vecformer_cli.training.batches import WholeGraph
 from vecformer_cli.training.metrics import Metric
 from vecformer_cli.training.objectives.base import MAIN, Objective
@@ -40,10 +40,32 @@ class WarmedUp(Model):
 
     def __init__(self, features, task, options):
         super().__init__()
-        self.linear = nn.Linear(features, len(task.outputs))
+        self.linear = nn.Linear(features.node, len(task.outputs))
 
     def forward(self, batch, rows=None):
         return Output(self.linear(batch.x[rows]), batch.x[rows])
+
+
+class WidthOptions(Options):
+    hidden: int = 4
+
+
+class LateFailure(Model):
+    """It trains well enough for a time estimate, and then breaks."""
+
+    options_class = WidthOptions
+
+    def __init__(self, features, task, options):
+        super().__init__()
+        self.net = nn.Sequential(
+            nn.Linear(features.node, options.hidden), nn.Linear(options.hidden, len(task.outputs))
+        )
+
+    def forward(self, batch, rows=None):
+        return Output(self.net(batch.x[rows]) * (1 / self.training), batch.x[rows])
+
+
+GREEDY = Preset("mlp", "linear", settings={"finetune": {"epochs": 5000, "patience": 0}, "scale": "none"})
 
 
 class WithProbe(Objective):

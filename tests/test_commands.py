@@ -81,7 +81,7 @@ def test_every_model_learns_and_evaluates_to_the_same_scores(cli, graph, model, 
     assert cli.json("evaluate", result["run"], *gpu) == result
 
 
-@pytest.mark.parametrize("readout", registry.readouts.names())
+@pytest.mark.parametrize("readout", ["linear", "token-attention", "graphtrans"])
 @pytest.mark.parametrize("encoder", registry.encoders.names())
 def test_any_encoder_goes_with_any_readout(cli, graph, encoder, readout):
     result = cli.json("finetune", "--dataset", graph, "--encoder", encoder, "--readout", readout, *SMALL)

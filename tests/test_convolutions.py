@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
 from vecformer_cli import registry
-from vecformer_cli.core import Batch
+from vecformer_cli.core import Batch, Widths
 from vecformer_cli.models.encoders.gat import GATConvolution
 from vecformer_cli.models.encoders.gcn import GCNConvolution
 from vecformer_cli.models.encoders.sage import SAGEConvolution
@@ -92,15 +92,20 @@ def test_entry_dots_equal_gathered_products(device, graph):
     assert_close(*(torch.autograd.grad(out.sin().sum(), (left, right)) for out in (got, expected)))
 
 
+@pytest.mark.parametrize("edge_features", [0, 3])
 @pytest.mark.parametrize("norm", ["layer", "batch", "none"])
 @pytest.mark.parametrize("name", registry.encoders.names())
-def test_encoder_gives_the_same_for_sparse_features_and_for_some_rows(name, norm, device):
+def test_encoder_gives_the_same_for_sparse_features_and_for_some_rows(name, norm, edge_features, device):
     torch.manual_seed(0)
     kind = registry.encoders.load(name)
-    encoder = kind(20, kind.options_class(hidden=8, dropout=0, norm=norm)).to(device)
+    wanted = {"hidden": 8, "dropout": 0, "norm": norm, "virtual_node": norm == "none"}
+    options = {key: value for key, value in wanted.items() if key in kind.options_class.model_fields}
+    encoder = kind(Widths(20, edge_features), kind.options_class(**options)).to(device)
     x = (torch.randn(30, 20) * (torch.rand(30, 20) < 0.2)).to(device)
     edges, rows = torch.randint(30, (2, 80)).to(device), torch.tensor([7, 3, 29], device=device)
-    got, expected = encoder(Batch(x.to_sparse_csr(), edges, rows), rows), encoder(Batch(x, edges))[rows]
+    edge_attr = torch.randn(80, edge_features).to(device)
+    got = encoder(Batch(x.to_sparse_csr(), edges, rows, edge_attr=edge_attr), rows)
+    expected = encoder(Batch(x, edges, edge_attr=edge_attr))[rows]
     assert_close(got, expected, atol=1e-5, rtol=1e-4)
     grads = (torch.autograd.grad(out.square().sum(), list(encoder.parameters())) for out in (got, expected))
     assert_close(*grads, atol=1e-4, rtol=1e-3)

@@ -9,31 +9,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import SMALL, generated_arrays, history
+from conftest import SMALL, counts, generated_arrays, history, load
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 from torch_geometric.io import read_npz, read_planetoid_data
 from torch_geometric.utils import coalesce
 
-from vecformer_cli.datasets.base import Subset, find_loader
+from vecformer_cli.datasets.base import Subset
 from vecformer_cli.datasets.encoding import EncodingOptions, FeatureEncoding
 from vecformer_cli.datasets.feature_shift import FeatureShift, spurious_features
 from vecformer_cli.datasets.sources import NPZ_BENCHMARKS
 from vecformer_cli.datasets.splits import choose_split, random_split
-
-
-def load(name, data_dir=None, seed=0):
-    return find_loader(str(name))(str(name), None, data_dir).load(seed)
-
-
-def counts(dataset):
-    return (
-        len(dataset.graph.x),
-        dataset.graph.num_edges // 2,
-        dataset.graph.x.shape[1],
-        len(dataset.task.outputs),
-    )
 
 
 def assert_same_graph(ours, theirs):
@@ -159,9 +146,9 @@ def test_a_random_split_partitions_the_labelled_rows_60_20_20(labels, seed):
     ("scale", "divisors"), [("max", [4, 1, 2]), ("rms", [12.5**0.5, 1, 2**0.5]), ("none", [1, 1, 1])]
 )
 def test_columns_are_scaled_and_zeros_stay_zero(sparse, scale, divisors):
-    x, graph = torch.tensor([[3.0, 0, 2], [-4, 0, 0]]), load("citeseer").graph
-    graph.x = x.to_sparse_csr() if sparse else x
-    encoded = FeatureEncoding.fit(graph.x, EncodingOptions(scale=scale)).apply(graph).x
+    x, dataset = torch.tensor([[3.0, 0, 2], [-4, 0, 0]]), load("citeseer")
+    dataset.graph.x = x.to_sparse_csr() if sparse else x
+    encoded = FeatureEncoding.fit(dataset, {}, EncodingOptions(scale=scale)).apply(dataset.graph).x
     assert encoded.is_sparse_csr == sparse
     assert_close(encoded.to_dense(), x / torch.tensor(divisors))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from conftest import REPOSITORY, SMALL, assert_same_run, history, interrupted
 
-from vecformer_cli import experiments, registry
+from vecformer_cli import experiments
 
 
 def test_an_installed_outside_plugin_is_listed_and_trains(cli, graph):
@@ -28,38 +28,6 @@ def test_an_installed_outside_plugin_is_listed_and_trains(cli, graph):
     )
     assert result["metrics"]["test"]["accuracy"] > 0.8
     assert "Unknown model 'diffusion-vecformer'" in cli.error("evaluate", result["run"])
-
-
-@pytest.fixture
-def register(cli, monkeypatch):
-    """Writes the metadata that an installed package has."""
-
-    def register(package, **groups):
-        folder = Path(f"site/{package}-1.0.dist-info")
-        folder.mkdir(parents=True)
-        (folder / "METADATA").write_text(f"Name: {package}\nVersion: 1.0\n")
-        (folder / "entry_points.txt").write_text(
-            "".join(f"[vecformer.{kind}]\n{lines}\n" for kind, lines in groups.items())
-        )
-        monkeypatch.syspath_prepend(Path("site").absolute())
-        registry._installed.cache_clear()
-
-    yield register
-    registry._installed.cache_clear()
-
-
-@pytest.fixture
-def parts(register):
-    register(
-        "parts",
-        models="rule = plugin_parts:FirstColumns\nwarmed-up = plugin_parts:WarmedUp",
-        objectives="probe = plugin_parts:WithProbe",
-        datasets="columns = plugin_parts:Columns",
-        openers="columns = plugin_parts:ColumnsFile",
-        batch_sources="rows = plugin_parts:RowBatches",
-        metrics="groups = plugin_parts:GROUPS",
-        commands="greet = plugin_parts:greetings",
-    )
 
 
 def test_a_broken_plugin_is_reported_with_its_cause_and_stops_nothing_else(cli, graph, register):

@@ -15,7 +15,7 @@ from conftest import SMALL, assert_same_run, contents, generated_arrays, history
 
 from vecformer_cli import experiments
 from vecformer_cli.experiments import stages
-from vecformer_cli.training import run as runs
+from vecformer_cli.training import folders
 
 
 @pytest.fixture
@@ -109,7 +109,7 @@ def test_a_run_is_replaced_only_by_force_and_a_valid_command(cli, graph, run):
     )
     assert "another folder" in cli.error("finetune", "--from", run, "--out", run, "--force")
     assert "is a file" in cli.error("finetune", "--out", run / "notes.txt", "--force")
-    with runs.locked(run):
+    with folders.locked(run):
         assert "Another process" in cli.error("finetune", "--dataset", graph, "--out", run, "--force")
     assert contents(run) == before
     cli.json("finetune", "--dataset", graph, "--model", "mlp", "--epochs", 1, "--out", run, "--force")
@@ -149,7 +149,7 @@ def test_a_damaged_file_is_named(cli, run, name, damage):
 @pytest.mark.parametrize(
     ("change", "says"),
     [
-        (lambda manifest: manifest.update(format_version=runs.FORMAT_VERSION + 1), "Upgrade vecformer"),
+        (lambda manifest: manifest.update(format_version=folders.FORMAT_VERSION + 1), "Upgrade vecformer"),
         (lambda manifest: manifest.pop("data"), "damaged"),
         (lambda manifest: manifest.update(stages=["../elsewhere"]), "damaged"),
         (lambda manifest: manifest.update(stages=[]), "damaged"),

@@ -63,6 +63,13 @@ class Task:
         return cls("binary" if len(outputs) == 2 else "multiclass", outputs, level)
 
 
+class Widths(NamedTuple):
+    """How many features each node and each edge has."""
+
+    node: int
+    edge: int = 0
+
+
 @dataclass
 class Batch:
     """A graph and the rows to predict in it.
@@ -77,6 +84,7 @@ class Batch:
     y: Tensor | None = None
     environment: Tensor | None = None
     group: Tensor | None = None
+    edge_attr: Tensor | None = None  # edges × features
     graph_index: Tensor | None = None  # each node's graph, ascending, where there are several
     extras: dict[str, Tensor] = field(default_factory=dict)  # what `Model.prepare` adds
     cache: dict[Hashable, Any] = field(default_factory=dict, repr=False)
@@ -99,6 +107,21 @@ class Output(NamedTuple):
     aux_loss: Tensor | None = None  # added to the supervised loss
 
 
+class Predictions(NamedTuple):
+    """What a metric scores: on the CPU, one entry per row."""
+
+    task: Task
+    logits: Tensor
+    y: Tensor
+    group: Tensor | None = None  # for a metric that is taken per group
+
+    def by_column(self) -> tuple[Tensor, Tensor]:
+        """Scores and labels with one column per question. Two classes are one question."""
+        if self.task.kind == "binary":  # the logits' difference, as probabilities saturate into ties
+            return self.logits.diff(dim=1), self.y[:, None].float()
+        return self.logits, self.y
+
+
 def _split_at_commas(value: object) -> object:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
@@ -115,4 +138,6 @@ class Stage(Options):
     patience: int = Field(100, ge=0)
     """Stop after this many epochs without a better score. 0 never stops early."""
     lr: float = Field(0.005, gt=0, le=1e30)
+    schedule: Literal["constant", "cosine"] = "constant"
+    """`cosine` lowers the rate each epoch, towards 0 at the epoch limit."""
     weight_decay: float = Field(5e-4, ge=0, le=1e30)

@@ -14,7 +14,7 @@ from vecformer_cli.commands.console import NoteHandler, note
 from vecformer_cli.core import VecformerError
 
 BAD_INPUT = 2
-_FIRST_IN_HELP = ("pretrain", "finetune", "evaluate")
+_FIRST_IN_HELP = ("pretrain", "finetune", "evaluate", "compare", "report")
 
 
 class _RegisteredCommands(TyperGroup):

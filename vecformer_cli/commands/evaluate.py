@@ -22,8 +22,4 @@ def evaluate(
     result = experiments.evaluate(
         run, dataset=dataset, data_dir=data_dir, split=split, gpu=gpu, precision=precision
     )
-    rival = "vecformer" if result.model == "gat" else "gat"
-    next_command = (
-        f"vecformer finetune --model {rival} with the same data and seed, to have a score beside this one"
-    )
-    print_result(result, as_json=as_json, next_command=next_command, per_class=True)
+    print_result(result, as_json=as_json, next_command="vecformer report {run}", per_class=True)

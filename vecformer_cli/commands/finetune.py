@@ -4,10 +4,10 @@ from typing import Annotated
 import typer
 
 from vecformer_cli.commands.console import print_result, stderr
-from vecformer_cli.commands.options import TrainingFlags, with_training_flags
+from vecformer_cli.commands.options import TrainingFlags, with_flags
 
 
-@with_training_flags
+@with_flags
 def finetune(
     flags: TrainingFlags,
     start_from: Annotated[

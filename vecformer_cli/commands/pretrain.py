@@ -1,8 +1,8 @@
 from vecformer_cli.commands.console import print_result, stderr
-from vecformer_cli.commands.options import TrainingFlags, with_training_flags
+from vecformer_cli.commands.options import TrainingFlags, with_flags
 
 
-@with_training_flags
+@with_flags
 def pretrain(flags: TrainingFlags) -> None:
     """Stage 1: learn VecFormer's two codebooks, without labels."""
     from vecformer_cli import experiments

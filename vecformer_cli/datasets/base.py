@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -15,7 +15,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from vecformer_cli import registry
-from vecformer_cli.core import Configurable, Kind, Task, VecformerError
+from vecformer_cli.core import Configurable, Kind, Level, Predictions, Task, VecformerError
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +38,10 @@ class Subset(NamedTuple):
 
 @dataclass(frozen=True)
 class Dataset:
-    """A graph is PyG `Data` with `x` (dense or sparse CSR), `edge_index` and `y`.
+    """A graph is PyG `Data` with `x` (dense or sparse CSR), `edge_index`, `y` and perhaps `edge_attr`.
 
     It may also have, per row: `environment`, for objectives; `group`, for metrics; and `origin`,
-    which is equal for copies of one node. Several graphs are one `Data` with a `batch` vector.
+    which is equal for copies of one node. Several graphs are one `Data` with an ascending `batch`.
     """
 
     task: Task
@@ -49,6 +49,8 @@ class Dataset:
     splits: Mapping[str, Split]  # the ways to split `graph`, by name; the first is the default
     held_out: Mapping[str, Subset] = field(default_factory=dict)  # scored, never trained on
     metrics: tuple[str, ...] = ()  # the first picks the best epoch; none means the task's usual ones
+    scorers: Mapping[str, Callable[[Predictions], float | None]] = field(default_factory=dict)
+    """A benchmark's official code for a metric, used in place of ours."""
     batch_source: str = "whole-graph"
 
     @property
@@ -70,7 +72,8 @@ class Dataset:
         x = self.graph.x
         features = (x.crow_indices(), x.col_indices(), x.values()) if x.is_sparse_csr else (x,)
         digest = hashlib.sha256(str(tuple(x.shape)).encode())
-        for tensor in (*features, self.graph.edge_index, self.graph.y):
+        optional = (self.graph[key] for key in ("edge_attr", "batch") if key in self.graph)
+        for tensor in (*features, self.graph.edge_index, self.graph.y, *optional):
             digest.update(tensor.contiguous().numpy())
         return digest.hexdigest()
 
@@ -83,6 +86,7 @@ def is_labelled(y: Tensor) -> Tensor:
 class Loader(Configurable, ABC):
     """Makes the dataset `name`. One class may be registered under several names."""
 
+    level: ClassVar[Level] = "node"  # of the task that it will state; presets depend on it
     settings: ClassVar[Mapping[str, Any]] = {}  # defaults on this data, for every model alike
 
     def __init__(self, name: str, options: Any, data_dir: Path | None) -> None:

@@ -3,15 +3,19 @@
 import logging
 import os
 import sys
+import zipfile
 from pathlib import Path
 
 import platformdirs
 import pooch
 
 from vecformer_cli.core import VecformerError
+from vecformer_cli.datasets.graphs import reading
 from vecformer_cli.datasets.sources import Source
 
 log = logging.getLogger(__name__)
+
+Folder = Path | zipfile.Path
 
 REPLACE_IT = "Replace it with the publisher's file, or delete it to have it downloaded."
 
@@ -44,3 +48,16 @@ def locate(source: Source, data_dir: Path | None) -> Path:
     except ValueError as error:
         raise VecformerError(f"{url} failed its checksum and was discarded. {by_hand}") from error
     return cached
+
+
+def locate_folder(archive: Source, proof: str, data_dir: Path | None) -> Folder:
+    """The unpacked folder if it has the file `proof`; otherwise the one inside the zip."""
+    for root in (data_dir, cache_dir()):
+        if root and (root / archive.folder / proof).is_file():
+            return root / archive.folder
+    path = locate(archive, data_dir)
+    with reading(path, REPLACE_IT):
+        folder = zipfile.Path(path, f"{path.stem}/")
+        if not (folder / proof).exists():
+            raise KeyError(f"{path.stem}/{proof}")
+    return folder

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ Matrix = Any  # a NumPy array or a SciPy sparse one
 
 
 @contextmanager
-def reading(path: Path, fix: str = "Mend or replace it.") -> Iterator[None]:
+def reading(path: object, fix: str = "Mend or replace it.") -> Iterator[None]:
     """Report whatever goes wrong inside as a fault of `path`."""
     try:
         yield

@@ -94,3 +94,14 @@ TWITCH = {
     }
     for language in ("DE", "PTBR", "RU", "ES", "FR", "ENGB")
 }
+
+TU_BENCHMARKS = {
+    name.lower(): Source(f"{name}/raw", "https://www.chrsmrrs.com/graphkerneldatasets", f"{name}.zip")
+    for name in ("NCI1", "NCI109", "MUTAG", "PROTEINS")
+}
+
+_OGB = "https://snap.stanford.edu/ogb/data/graphproppred/csv_mol_download"
+MOLECULES = {
+    f"ogbg-mol{name}": Source(f"ogbg_mol{name}", _OGB, f"{'lipophilicity' if name == 'lipo' else name}.zip")
+    for name in "bace bbbp chembl clintox esol freesolv hiv lipo muv pcba sider tox21 toxcast".split()  # noqa: SIM905
+}

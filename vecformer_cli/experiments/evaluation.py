@@ -15,7 +15,7 @@ from vecformer_cli.experiments.plan import Plan
 from vecformer_cli.experiments.request import PathLike, choose_data_dir, on_top_of, user_layers
 from vecformer_cli.experiments.scoring import summarise
 from vecformer_cli.experiments.stages import load_finished_stages, require_same_data
-from vecformer_cli.training.machine import Machine, running_on
+from vecformer_cli.training.machine import Machine, choose_device, running_on
 from vecformer_cli.training.result import Result
 from vecformer_cli.training.run import Run
 
@@ -41,7 +41,7 @@ def evaluate(
         )
     given = {"dataset": dataset, "split": split, "precision": precision}
     plan = Plan(on_top_of(saved, user_layers(None, None, given)))
-    machine = Machine.choose(gpu, plan.run.precision)
+    machine = Machine(choose_device(gpu), plan.run.precision)
     data = plan.load_dataset(choose_data_dir(data_dir, saved))
     if dataset is None:
         require_same_data(saved, data)

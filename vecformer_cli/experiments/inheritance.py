@@ -47,7 +47,14 @@ class Inheritance:
         changes = plan.settings.changes_from(run.manifest.settings)
         stages = {name: plan.stages[name] for name in run.pretraining_stages if name in plan.stages}
         sections = ("features", *stages, *(stage.objective for stage in stages.values()))
-        settled = ("run.model", "run.encoder", "run.readout", *(f"{section}." for section in sections))
+        settled = (
+            "run.model",
+            "run.encoder",
+            "run.readout",
+            "run.params",
+            "run.grow",
+            *(f"{section}." for section in sections),
+        )
         conflicts = [change for key, change in changes.items() if key.startswith(settled)]
         if not conflicts and (misfits := [name for stage in stages for name in load_stage(run, stage, job)]):
             of_the_model = ("encoder.", "readout.", "model.")

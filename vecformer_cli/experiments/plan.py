@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from vecformer_cli import registry
-from vecformer_cli.core import Options, Stage, Task, VecformerError
-from vecformer_cli.datasets.base import Dataset, find_loader, is_path
+from vecformer_cli.core import Options, Stage, Task, VecformerError, Widths
+from vecformer_cli.datasets.base import Dataset, Loader, find_loader, is_path
 from vecformer_cli.datasets.encoding import EncodingOptions
 from vecformer_cli.experiments.settings import Layer, Settings
 from vecformer_cli.models.base import Encoder, EncoderReadout, Model, Preset, Readout
+from vecformer_cli.models.budget import Grow, parse_budget
+from vecformer_cli.models.presets import GRAPH_TASK_DEFAULTS
 from vecformer_cli.training.batches import BatchSource
 from vecformer_cli.training.loop import reseed
 from vecformer_cli.training.machine import Machine
@@ -27,8 +29,13 @@ class RunOptions(Options):
     readout: str | None = None
     seed: int = Field(0, ge=0, lt=2**32)
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    params: Annotated[
+        int | None, BeforeValidator(lambda text: None if text is None else parse_budget(text))
+    ] = None
+    grow: Grow = "width"
+    tuned: bool = True  # whether the model's preset for this dataset is used
 
-    @field_validator("model", "encoder", "readout", "precision", mode="before")
+    @field_validator("model", "encoder", "readout", "precision", "grow", mode="before")
     @classmethod
     def _any_letter_case(cls, name: object) -> object:
         return name.lower() if isinstance(name, str) else name
@@ -46,6 +53,11 @@ class RunOptions(Options):
         return str(Path(text).expanduser().absolute()) if names_a_file else text.lower()
 
 
+def shared_defaults(loader: type[Loader]) -> list[Mapping[str, Any]]:
+    """What every model starts from on this data."""
+    return [GRAPH_TASK_DEFAULTS if loader.level == "graph" else {}, loader.settings]
+
+
 class Plan:
     def __init__(self, layers: Iterable[Layer]) -> None:
         self.settings = settings = Settings(layers)
@@ -55,13 +67,16 @@ class Plan:
             preset = Preset(whole=preset)
         if preset.whole and (run.encoder or run.readout):
             raise VecformerError(f"The model {run.model} is one whole. Leave out --encoder and --readout.")
-        encoder, readout = run.encoder or preset.encoder, run.readout or preset.readout
+        self._loader = loader = find_loader(run.dataset)
+        usual = preset.encoder, (loader.level == "graph" and preset.graph_readout) or preset.readout
+        encoder, readout = run.encoder or usual[0], run.readout or usual[1]
         self.run = settings.sections["run"] = run.model_copy(update={"encoder": encoder, "readout": readout})
-        self.model_name = (
-            run.model if (encoder, readout) == (preset.encoder, preset.readout) else f"{encoder}/{readout}"
+        self.model_name = run.model if (encoder, readout) == usual else f"{encoder}/{readout}"
+        self.has_tuned_preset = run.dataset in preset.by_dataset
+        tuned = preset.by_dataset.get(run.dataset, {}) if run.tuned else {}
+        settings.add_defaults(
+            *shared_defaults(loader), preset.settings, preset.by_level.get(loader.level, {}), tuned
         )
-        self._loader = find_loader(run.dataset)
-        settings.add_defaults(self._loader.settings, preset.settings, preset.by_dataset.get(run.dataset, {}))
 
         self._parts: dict[str, Any] = (
             {"model": preset.whole}
@@ -71,8 +86,9 @@ class Plan:
                 "readout": registry.readouts.load(str(readout), Readout),
             }
         )
-        for section, part in self._parts.items():
-            settings.resolve(section, part.options_class)
+        self._size = Layer({}, "ignore")
+        settings.layers.append(self._size)
+        self.resize({})
         self.encoding = settings.resolve("features", EncodingOptions)
         declared: Mapping[str, Stage] = (preset.whole or self._parts["readout"]).stages
         # A bare `lr` or `epochs` means the last stage's.
@@ -81,6 +97,20 @@ class Plan:
             for name, stage in declared.items()
         }
         self._objectives: dict[str, type[Objective]] = {}
+
+    @classmethod
+    def for_training(cls, layers: Iterable[Layer], verb: Verb) -> Self:
+        plan = cls(layers)
+        for stage in plan.stages:
+            plan.objective_class(stage)
+        stages = plan.stages_of(verb)
+        if verb == "pretrain" and not stages:
+            raise VecformerError(
+                f"{plan.model_name} has nothing to pretrain. Train it with: vecformer finetune"
+            )
+        if stages and not plan.stages[stages[-1]].epochs:
+            raise VecformerError(f"The {stages[-1]} stage needs at least 1 epoch. Raise --epochs.")
+        return plan
 
     def stages_of(self, verb: Verb) -> list[str]:
         return list(self.stages)[:-1] if verb == "pretrain" else list(self.stages)
@@ -96,11 +126,25 @@ class Plan:
     def load_dataset(self, data_dir: Path | None) -> Dataset:
         options = self.settings.resolve("dataset", self._loader.options_class)
         dataset = self._loader(self.run.dataset, options, data_dir).load(self.run.seed)
-        self._batch_source: type[BatchSource] = registry.batch_sources.load(dataset.batch_source, BatchSource)
-        self.settings.resolve("batches", self._batch_source.options_class)
+        self.adopt(dataset)
         return dataset
 
-    def build_model(self, features: int, task: Task) -> Model:
+    def adopt(self, dataset: Dataset) -> None:
+        """Resolve the settings that depend on the dataset, which another plan may have loaded."""
+        self.settings.resolve("dataset", self._loader.options_class)
+        self._batch_source: type[BatchSource] = registry.batch_sources.load(dataset.batch_source, BatchSource)
+        self.settings.resolve("batches", self._batch_source.options_class)
+
+    def model_options(self) -> dict[str, Any]:
+        return {key: value for section in self._parts for key, value in self.settings.sections[section]}
+
+    def resize(self, values: Mapping[str, int]) -> None:
+        """Set options of the model, over all other settings."""
+        self._size.values.update(values)
+        for section, part in self._parts.items():
+            self.settings.resolve(section, part.options_class)
+
+    def build_model(self, features: Widths, task: Task) -> Model:
         reseed(self.run.seed, "model")
         parts, options = self._parts, self.settings.sections
         if "model" in parts:
@@ -110,11 +154,11 @@ class Plan:
             model = EncoderReadout(encoder, parts["readout"](encoder.width, task, options["readout"]))
         if task.level not in model.levels:
             raise VecformerError(
-                f"{self.model_name} cannot do {task.level}-level tasks. Choose another model."
+                f"{self.model_name} cannot do {task.level}-level tasks. Choose another model or readout."
             )
         return model
 
-    def build_objective(self, stage: str, model: Model, features: int, task: Task) -> Objective:
+    def build_objective(self, stage: str, model: Model, features: Widths, task: Task) -> Objective:
         reseed(self.run.seed, stage)
         kind = self.objective_class(stage)
         return kind(model, features, task, self.settings.sections[self.stages[stage].objective.lower()])

@@ -1,15 +1,35 @@
 """What the caller of an experiment asks for."""
 
+import logging
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from vecformer_cli.core import VecformerError
-from vecformer_cli.experiments.settings import Layer, read_config
-from vecformer_cli.training.run import Run
+from vecformer_cli.experiments.plan import RunOptions
+from vecformer_cli.experiments.settings import Layer, Settings, read_config
+from vecformer_cli.experiments.stages import OnEpoch
+from vecformer_cli.training.run import Run, Verb
+
+log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Request:
+    """For one run."""
+
+    verb: Verb
+    layers: list[Layer]
+    data_dir: PathLike | None
+    device: torch.device
+    on_epoch: OnEpoch | None
+    resume_command: str | None = None  # to name after Ctrl-C, if the run is part of something larger
 
 
 def user_layers(
@@ -25,8 +45,12 @@ def user_layers(
 
 
 def is_given(name: str, layers: list[Layer]) -> bool:
-    """Whether the user set this option of the run itself."""
-    return any(name in layer.values or f"run.{name}" in layer.values for layer in layers)
+    return Settings(layers).is_set_by_user(name)
+
+
+def note_if_bundled(layers: list[Layer]) -> None:
+    if not is_given("dataset", layers):
+        log.info("No --dataset given: using the bundled example, %s.", RunOptions().dataset)
 
 
 def on_top_of(run: Run, layers: list[Layer]) -> list[Layer]:

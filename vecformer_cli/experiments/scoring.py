@@ -4,8 +4,9 @@ from statistics import median
 
 from vecformer_cli.experiments.job import Job
 from vecformer_cli.models.base import count_parameters
+from vecformer_cli.training.inference import smoothing_by_layer
 from vecformer_cli.training.loop import Record
-from vecformer_cli.training.metrics import load_metric, per_class_scores
+from vecformer_cli.training.metrics import per_class_scores
 from vecformer_cli.training.result import Result, Scores
 from vecformer_cli.training.run import Run
 
@@ -17,15 +18,16 @@ def summarise(run: Run, job: Job) -> Result:
     histories = {stage: run.read_stage(stage)[1] for stage in run.manifest.stages}
     last = next(reversed(histories.values()), [])
     metrics: dict[str, Scores] = {}
-    per_class = {}
+    per_class, smoothing = {}, []
     if run.manifest.command == "pretrain":
         metrics["train"] = {name: value for name, value in last[-1].items() if name not in _NOT_LOSSES}
     else:
+        smoothing = smoothing_by_layer(job.source, job.subsets["valid"], job.machine)
         for name, subset in job.subsets.items():
             if name == "train" or not len(subset.rows):
                 continue
             predictions = job.predict(name)
-            scores = {metric: load_metric(metric, job.task).score(predictions) for metric in job.metric_names}
+            scores = {metric: job.metric(metric).score(predictions) for metric in job.dataset.metric_names}
             metrics[name] = {metric: score for metric, score in scores.items() if score is not None}
             if (majority := run.manifest.data.majority_class) is not None:
                 metrics[name]["majority_accuracy"] = float((predictions.y == majority).double().mean())
@@ -47,6 +49,7 @@ def summarise(run: Run, job: Job) -> Result:
         },
         metrics=metrics,
         per_class=per_class,
+        smoothing=smoothing,
     )
 
 

@@ -47,9 +47,14 @@ def read_config(path: Path) -> Layer:
 
 class Settings:
     def __init__(self, layers: Iterable[Layer]) -> None:
-        self.layers = list(layers)
+        self._given = tuple(layers)
+        self.layers = list(self._given)
         self.sections: dict[str, Options] = {}
-        self._known_keys: set[str] = set()
+        self.known_keys: set[str] = set()
+
+    def is_set_by_user(self, name: str) -> bool:
+        """In any section."""
+        return any(key.rpartition(".")[2] == name for layer in self._given for key in layer.values)
 
     def add_defaults(self, *defaults: Mapping[str, Any]) -> None:
         """Layers beneath all the others. They may speak of parts that the user has swapped out."""
@@ -60,7 +65,7 @@ class Settings:
     ) -> OptionsT:
         keys = {name: name for name in kind.model_fields if bare_keys}
         keys |= {f"{section}.{name}": name for name in kind.model_fields}
-        self._known_keys.update(keys)
+        self.known_keys.update(keys)
         values = dict(defaults or {})
         for layer in self.layers:
             values |= {name: layer.values[key] for key, name in keys.items() if key in layer.values}
@@ -75,13 +80,13 @@ class Settings:
         """Call this once every section is resolved."""
         faults = []
         for layer in self.layers:
-            for key in sorted(layer.values.keys() - self._known_keys):
+            for key in sorted(layer.values.keys() - self.known_keys):
                 if layer.if_unused == "refuse":
-                    faults.append(f"Unknown setting '{key}'.{did_you_mean(key, self._known_keys)}")
+                    faults.append(f"Unknown setting '{key}'.{did_you_mean(key, self.known_keys)}")
                 elif layer.if_unused == "warn":
                     log.warning("Ignoring %s: %s has no such setting on this data.", key, model)
         if faults:
-            known = ", ".join(sorted(key for key in self._known_keys if "." not in key))
+            known = ", ".join(sorted(key for key in self.known_keys if "." not in key))
             raise VecformerError(f"{' '.join(faults)} The settings of {model}: {known}.")
 
     def dump(self) -> dict[str, dict[str, Any]]:

@@ -4,13 +4,13 @@ import logging
 import time
 from collections.abc import Callable
 
-from vecformer_cli.core import Stage, VecformerError
+from vecformer_cli.core import Predictions, Stage, VecformerError
 from vecformer_cli.datasets.base import Dataset
 from vecformer_cli.experiments.job import Job
+from vecformer_cli.training.folders import damaged
 from vecformer_cli.training.inference import NotFiniteError
 from vecformer_cli.training.loop import Monitor, Record, StageTrainer, is_trainable
-from vecformer_cli.training.metrics import Predictions, load_metric
-from vecformer_cli.training.run import MANIFEST, Run, damaged
+from vecformer_cli.training.run import MANIFEST, Run
 
 log = logging.getLogger(__name__)
 
@@ -63,8 +63,8 @@ def build_trainer(job: Job, name: str) -> StageTrainer:
 def _monitor(job: Job, stage: Stage) -> Monitor | None:
     if stage.monitor == "none":
         return None
-    name = job.metric_names[0] if stage.monitor == "default" else stage.monitor
-    metric = load_metric(name, job.task)
+    name = job.dataset.metric_names[0] if stage.monitor == "default" else stage.monitor
+    metric = job.metric(name)
 
     def score(predictions: Predictions) -> float:
         if (value := metric.score(predictions)) is None:

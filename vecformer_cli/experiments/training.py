@@ -1,29 +1,32 @@
 """pretrain and finetune: start a run, start one from another, or resume one."""
 
 import logging
-import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from vecformer_cli.core import VecformerError
 from vecformer_cli.datasets.base import Dataset, Split, is_path
-from vecformer_cli.datasets.encoding import FeatureEncoding
-from vecformer_cli.datasets.splits import choose_split
+from vecformer_cli.experiments.assembly import assemble
 from vecformer_cli.experiments.inheritance import Inheritance
 from vecformer_cli.experiments.job import Job
 from vecformer_cli.experiments.plan import Plan
-from vecformer_cli.experiments.request import PathLike, choose_data_dir, is_given, on_top_of, user_layers
+from vecformer_cli.experiments.request import (
+    PathLike,
+    Request,
+    choose_data_dir,
+    note_if_bundled,
+    on_top_of,
+    user_layers,
+)
 from vecformer_cli.experiments.scoring import summarise
-from vecformer_cli.experiments.settings import Layer
-from vecformer_cli.experiments.stages import OnEpoch, build_trainer, require_same_data, run_stages
+from vecformer_cli.experiments.stages import OnEpoch, require_same_data, run_stages
 from vecformer_cli.models.base import count_parameters
-from vecformer_cli.training import run as runs
-from vecformer_cli.training.machine import Machine, running_on
+from vecformer_cli.training import folders
+from vecformer_cli.training.machine import Machine, choose_device, running_on
 from vecformer_cli.training.result import Result
-from vecformer_cli.training.run import DataSummary, Manifest, Run, Verb
+from vecformer_cli.training.run import RESULT, DataSummary, Manifest, Run, Verb
 
 log = logging.getLogger(__name__)
 
@@ -59,91 +62,50 @@ def train(
     Settings come in `settings` or as keywords, as in `dataset="cora", hidden=64, pretrain={"epochs": 50}`.
     `flags` holds settings that are skipped with a warning, not refused, where they do not apply.
     """
-    if resume and force:
-        raise VecformerError("--resume keeps a run and --force replaces it. Give only one of them.")
+    folders.require_one_of(resume=resume, force=force)
     if start_from and verb == "pretrain":
         raise VecformerError("Only finetune can start from another run.")
     layers = user_layers(config, flags, {**(settings or {}), **more_settings})
-    request = _Request(verb, layers, data_dir, gpu, on_epoch)
+    request = Request(verb, layers, data_dir, choose_device(gpu), on_epoch)
     source, folder = (Path(path) if path else None for path in (start_from, out))
-    if resume and folder is None:
-        return _resume(request, _newest_unfinished(request, source), source)
-    if resume and folder and not runs.is_vacant(folder):
-        return _resume(request, Run.open(folder), source)
-    return _start(request, source, folder, force)
+    if not resume:
+        return _start(request, source, folder, force)
+    return start_or_resume(request, folder or _newest_unfinished(request, source), source)
 
 
-@dataclass(frozen=True)
-class _Request:
-    verb: Verb
-    layers: list[Layer]
-    data_dir: PathLike | None
-    gpu: int | None
-    on_epoch: OnEpoch | None
+def start_or_resume(request: Request, folder: Path, source: Path | None = None) -> Result:
+    if folders.is_vacant(folder):
+        return _start(request, source, folder, force=False)
+    return _resume(request, Run.open(folder), source)
 
 
-def _plan(layers: list[Layer]) -> Plan:
-    plan = Plan(layers)
-    for stage in plan.stages:
-        plan.objective_class(stage)
-    return plan
-
-
-def _start(request: _Request, source: Path | None, folder: Path | None, force: bool) -> Result:
+def _start(request: Request, source: Path | None, folder: Path | None, force: bool) -> Result:
     """Everything is checked before anything is written or replaced."""
     parent = Inheritance(Run.open(source), request.layers) if source else None
+    if folder and source and folder.resolve() == source.resolve():
+        raise VecformerError("--from leaves its run as it is, so --out must be another folder.")
     if folder:
-        _require_free(folder, source, force)
-    plan = _plan(parent.layers if parent else request.layers)
-    stages = _stages_to_run(plan, request.verb)
-    machine = Machine.choose(request.gpu, plan.run.precision)
-    if not parent and not is_given("dataset", request.layers):
-        log.info("No --dataset given: using the bundled example, %s.", plan.run.dataset)
+        folders.require_free(folder, force)
+    layers = parent.layers if parent else request.layers
+    plan = Plan.for_training(layers, request.verb)
+    note_if_bundled(layers)
     data_dir = choose_data_dir(request.data_dir, parent.run if parent else None)
     dataset = plan.load_dataset(data_dir)
     plan.settings.check_all_used(plan.model_name)
-    split = parent.split(plan, dataset) if parent else choose_split(dataset, plan.run.split)
-    encoding = parent.run.encoding() if parent else FeatureEncoding.fit(dataset.graph.x, plan.encoding)
-    with running_on(machine):
-        job = Job(plan, dataset, split, encoding, machine)
-        if parent:
-            parent.require_fit(job)
-        for stage in plan.stages:
-            build_trainer(job, stage)  # so that a fault in a late stage shows now
-        manifest = Manifest(
-            command=request.verb,
-            stages=stages,
-            settings=plan.settings.dump(),
-            data=_summarise_data(dataset, split, data_dir),
-            started_from=str(source.resolve()) if source else None,
-        )
-        label = f"{Path(plan.run.dataset).stem}-{plan.model_name}{'-pretrain' * (request.verb == 'pretrain')}"
-        folder = folder or runs.new_folder(re.sub(r"[^\w-]+", "-", label))
-        with runs.locked(folder):
-            _require_free(folder, source, force)  # another process may have been quicker
-            run = Run.create(folder, manifest, split, encoding, parent.run if parent else None)
-            return _carry_out(run, job, request.on_epoch)
-
-
-def _require_free(folder: Path, source: Path | None, force: bool) -> None:
-    if source and folder.resolve() == source.resolve():
-        raise VecformerError("--from leaves its run as it is, so --out must be another folder.")
-    if folder.is_file():
-        raise VecformerError(f"--out {folder} is a file, and a run is a folder. Choose another path.")
-    if not force and not runs.is_vacant(folder):
-        raise VecformerError(
-            f"{folder} already exists. Add --resume to continue it or --force to replace it, "
-            "or choose another --out."
-        )
-
-
-def _stages_to_run(plan: Plan, verb: Verb) -> list[str]:
-    stages = plan.stages_of(verb)
-    if verb == "pretrain" and not stages:
-        raise VecformerError(f"{plan.model_name} has nothing to pretrain. Train it with: vecformer finetune")
-    if stages and not plan.stages[stages[-1]].epochs:
-        raise VecformerError(f"The {stages[-1]} stage needs at least 1 epoch. Raise --epochs.")
-    return stages
+    job = assemble(plan, dataset, request.device, parent)
+    manifest = Manifest(
+        command=request.verb,
+        stages=plan.stages_of(request.verb),
+        settings=plan.settings.dump(),
+        data=_summarise_data(dataset, job.split, data_dir),
+        started_from=str(source.resolve()) if source else None,
+    )
+    suffix = "pretrain" if request.verb == "pretrain" else ""
+    folder = folder or folders.new_numbered(Path(plan.run.dataset).stem, plan.model_name, suffix)
+    with running_on(job.machine), folders.locked(folder):
+        folders.require_free(folder, force)  # another process may have been quicker
+        run = Run.create(folder, manifest, job.split, job.encoding, parent.run if parent else None)
+        return _carry_out(run, job, request)
 
 
 def _summarise_data(dataset: Dataset, split: Split, data_dir: Path | None) -> DataSummary:
@@ -157,20 +119,16 @@ def _summarise_data(dataset: Dataset, split: Split, data_dir: Path | None) -> Da
     )
 
 
-def _plan_to_resume(request: _Request, run: Run, source: Path | None) -> Plan:
+def _plan_to_resume(request: Request, run: Run, source: Path | None) -> Plan:
     if run.manifest.command != request.verb:
         raise VecformerError(
             f"{run.path} is a {run.manifest.command} run. Continue it with: {run.resume_command}"
-            + (
-                f", and build on it with: vecformer finetune --from {run.shell_path}"
-                * (request.verb == "finetune")
-            )
         )
     if source and str(source.resolve()) != run.manifest.started_from:
         raise VecformerError(
             f"The run {run.path} was not started from {source}. Leave out --from to resume it."
         )
-    plan = _plan(on_top_of(run, request.layers))
+    plan = Plan.for_training(on_top_of(run, request.layers), request.verb)
     _require_same_settings(run, plan)
     return plan
 
@@ -179,38 +137,42 @@ def _require_same_settings(run: Run, plan: Plan) -> None:
     changes = plan.settings.changes_from(run.manifest.settings)
     if is_path(plan.run.dataset):  # it may have moved; the fingerprint will tell
         changes.pop("run.dataset", None)
+    refuse_changes(run.path, changes)
+
+
+def refuse_changes(folder: Path, changes: Mapping[str, str]) -> None:
     if changes:
         raise VecformerError(
-            f"The run {run.path} resumes only with its own settings: {'; '.join(changes.values())}. "
-            "Leave those out, or start a new run."
+            f"{folder} resumes only with its own settings: {'; '.join(changes.values())}. "
+            "Leave those out, or start anew."
         )
 
 
-def _newest_unfinished(request: _Request, source: Path | None) -> Run:
-    for folder in runs.numbered_folders():
+def _newest_unfinished(request: Request, source: Path | None) -> Path:
+    for folder in folders.numbered():
         with suppress(VecformerError):  # not a run, or not this one
             run = Run.open(folder)
-            if not (folder / runs.RESULT).exists():
+            if not (folder / RESULT).exists():
                 _plan_to_resume(request, run, source)
-                return run
+                return folder
     raise VecformerError(
-        f"No unfinished {request.verb} run under {runs.RUNS}/ has these settings. "
+        f"No unfinished {request.verb} run under {folders.RUNS}/ has these settings. "
         "Name one with --out, or leave out --resume."
     )
 
 
-def _resume(request: _Request, run: Run, source: Path | None) -> Result:
+def _resume(request: Request, run: Run, source: Path | None) -> Result:
     plan = _plan_to_resume(request, run, source)
-    machine = Machine.choose(request.gpu, plan.run.precision)
+    machine = Machine(request.device, plan.run.precision)
     dataset = plan.load_dataset(choose_data_dir(request.data_dir, run))
     plan.settings.check_all_used(plan.model_name)
     _require_same_settings(run, plan)  # now with those of the dataset
     require_same_data(run, dataset)
-    with running_on(machine), runs.locked(run.path):
-        return _carry_out(run, Job(plan, dataset, run.split(), run.encoding(), machine), request.on_epoch)
+    with running_on(machine), folders.locked(run.path):
+        return _carry_out(run, Job(plan, dataset, run.split(), run.encoding(), machine), request)
 
 
-def _carry_out(run: Run, job: Job, on_epoch: OnEpoch | None) -> Result:
+def _carry_out(run: Run, job: Job, request: Request) -> Result:
     try:
         graph = job.subsets["train"].graph
         log.info(
@@ -222,10 +184,10 @@ def _carry_out(run: Run, job: Job, on_epoch: OnEpoch | None) -> Result:
             *(f"{size:,}" for size in graph.x.shape),
             job.machine,
         )
-        run_stages(run, job, on_epoch)
+        run_stages(run, job, request.on_epoch)
         result = summarise(run, job)
-        run.write_result(result.as_json())
+        run.write_result(result)
     except KeyboardInterrupt:
-        log.warning("Interrupted. Continue with: %s", run.resume_command)
+        log.warning("Interrupted. Continue with: %s", request.resume_command or run.resume_command)
         raise
     return result

@@ -1,7 +1,7 @@
 """What a model, an encoder and a readout must offer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -19,7 +19,8 @@ class Part(nn.Module, Configurable, ABC):
     def prepare(self, graph: Batch) -> dict[str, Tensor]:
         """Precompute from a whole graph, which has no labels here; the result becomes `Batch.extras`.
 
-        It is rerun on each new graph, so that no weight has the size of a graph.
+        Each tensor has one row per node. This is rerun on each new graph, so that no weight has the size
+        of a graph. It is also the place to refuse a graph, as it runs before anything is trained.
         """
         return {}
 
@@ -33,6 +34,10 @@ class Model(Part):
     def forward(self, batch: Batch, rows: Tensor | None = None) -> Output:
         """Predict `rows`, or every row."""
 
+    def layer_outputs(self, batch: Batch) -> Iterator[Tensor]:
+        """Every node's vector after the input layer and each later one, for reports. It may be left out."""
+        yield from ()
+
 
 class Encoder(Part):
     """Built as `cls(features, options)`."""
@@ -44,6 +49,10 @@ class Encoder(Part):
     def forward(self, batch: Batch, nodes: Tensor | None = None) -> Tensor:
         """nodes × width, for `nodes` or for every node."""
 
+    def layer_outputs(self, batch: Batch) -> Iterator[Tensor]:
+        """As `Model.layer_outputs`. The last is the encoder's output."""
+        yield self(batch)
+
 
 class Readout(Part):
     """Built as `cls(width, task, options)`. Its stages are those of any model that it ends."""
@@ -54,6 +63,10 @@ class Readout(Part):
     @abstractmethod
     def forward(self, h: Tensor, batch: Batch, rows: Tensor | None) -> Output:
         """Predict `rows`. `h` holds their vectors alone if `per_node`, and otherwise every node's."""
+
+    def layer_outputs(self, h: Tensor, batch: Batch) -> Iterator[Tensor]:
+        """As `Model.layer_outputs`, for a readout with layers of its own."""
+        yield from ()
 
 
 class EncoderReadout(Model):
@@ -72,6 +85,11 @@ class EncoderReadout(Model):
         h = self.encoder(batch, rows if self.readout.per_node else None)
         return self.readout(h, batch, rows)
 
+    def layer_outputs(self, batch: Batch) -> Iterator[Tensor]:
+        for h in self.encoder.layer_outputs(batch):
+            yield h
+        yield from self.readout.layer_outputs(h, batch)
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -79,9 +97,11 @@ class Preset:
 
     encoder: str | None = None
     readout: str | None = None
+    graph_readout: str | None = None  # takes the readout's place in a graph task
     whole: type[Model] | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
-    by_dataset: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    by_level: Mapping[Level, Mapping[str, Any]] = field(default_factory=dict)
+    by_dataset: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # tuned for that dataset
 
 
 def count_parameters(model: nn.Module) -> int:

@@ -4,6 +4,13 @@ from dataclasses import replace
 
 from vecformer_cli.models.base import Preset
 
+# What every model starts from in a graph task, so that none has the better schedule.
+GRAPH_TASK_DEFAULTS = {
+    **{"layers": 5, "norm": "batch", "residual": False, "dropout": 0.1},
+    **{"epochs": 100, "patience": 0, "lr": 5e-4, "schedule": "cosine", "weight_decay": 0},
+    "pretrain": {"epochs": 10, "lr": 1e-3},
+}
+
 # Table 5 of the VecFormer paper. Its other datasets have the readout's defaults, 256 and 64x64.
 _TABLE_5 = {
     "chameleon": {"codes": 256, "tokens": "32x32"},
@@ -13,12 +20,28 @@ _TABLE_5 = {
     "twitch": {"codes": 512, "tokens": "64x64"},
 }
 
-VECFORMER = Preset("gat", "token-attention", by_dataset=_TABLE_5)
+VECFORMER = Preset("gat", "token-attention", settings={"residual": True}, by_dataset=_TABLE_5)
 VECFORMER_PAPER = replace(
-    VECFORMER, settings={"encoder_skip": False, "structure_weighting": "uniform", "spread_weight": 0}
+    VECFORMER,
+    settings={
+        **VECFORMER.settings,
+        "encoder_skip": False,
+        "structure_weighting": "uniform",
+        "spread_weight": 0,
+    },
 )
 
-GAT = Preset("gat", "linear")
-GCN = Preset("gcn", "linear")
-SAGE = Preset("sage", "linear")
-MLP = Preset("mlp", "linear")
+GAT, GCN, GIN, MLP, SAGE = (Preset(name, "linear", "mean") for name in ("gat", "gcn", "gin", "mlp", "sage"))
+GCN_VIRTUAL, GIN_VIRTUAL = (replace(preset, settings={"virtual_node": True}) for preset in (GCN, GIN))
+
+
+def _with_transformer(encoder: str, **on_graphs: int) -> Preset:
+    # Attention over one large graph is quadratic, and only without dropout does it store no weights.
+    on_nodes = {"attention_layers": 1, "attention_dropout": 0}
+    return Preset(encoder, "graphtrans", by_level={"node": on_nodes, "graph": on_graphs})
+
+
+# The sizes of the GraphTrans paper's NCI models.
+GRAPHTRANS_GCN = _with_transformer("gcn", attention_layers=3)
+GRAPHTRANS_GIN = _with_transformer("gin", attention_layers=4)
+TRANSFORMER = _with_transformer("embedding", attention_layers=5, hidden=256)

@@ -2,11 +2,11 @@
 
 import torch
 
-from vecformer_cli.core import Task, VecformerError
+from vecformer_cli.core import Predictions, Task, VecformerError
 from vecformer_cli.datasets.base import Subset
+from vecformer_cli.models.smoothing import mean_average_distance
 from vecformer_cli.training.batches import BatchSource
 from vecformer_cli.training.machine import Machine
-from vecformer_cli.training.metrics import Predictions
 
 
 class NotFiniteError(VecformerError):
@@ -30,3 +30,18 @@ def predict(source: BatchSource, subset: Subset, task: Task, machine: Machine) -
     if not predictions.logits.isfinite().all():
         raise NotFiniteError("The predictions are NaN or infinite. Check the data for extreme values.")
     return predictions
+
+
+@torch.no_grad()
+def smoothing_by_layer(source: BatchSource, subset: Subset, machine: Machine) -> list[float]:
+    """Each layer's mean average distance, averaged over the graphs that hold the subset."""
+    if not len(subset.rows):
+        return []
+    source.model.eval()
+    with machine.autocast():
+        per_batch = [
+            [mean_average_distance(h, batch) for h in source.model.layer_outputs(batch)]
+            for batch in source.batches(subset, training=False)
+        ]
+    per_layer = map(torch.cat, zip(*per_batch, strict=True))
+    return [float(distances.mean()) for distances in per_layer if len(distances)]

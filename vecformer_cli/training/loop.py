@@ -78,6 +78,7 @@ class StageTrainer:
         while not self.finished:
             epoch = len(self.history) + 1
             reseed(seed, self.name, epoch)
+            self._set_rate(epoch)
             start = time.perf_counter()
             record: Record = {"stage": self.name, "epoch": epoch, **self._train(batches())}
             record["seconds"] = time.perf_counter() - start
@@ -86,6 +87,13 @@ class StageTrainer:
             yield self.history[-1]
         if self.best_weights:
             self.objective.model.load_state_dict(self.best_weights)
+
+    def _set_rate(self, epoch: int) -> None:
+        cosine = (1 + math.cos(math.pi * (epoch - 1) / self.stage.epochs)) / 2
+        for optimiser in self.optimisers.values():
+            optimiser.param_groups[0]["lr"] = self.stage.lr * (
+                cosine if self.stage.schedule == "cosine" else 1
+            )
 
     def _train(self, batches: Iterable[Batch]) -> dict[str, float]:
         self.objective.train()

@@ -7,7 +7,6 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self
 
 import torch
 
@@ -21,12 +20,11 @@ _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = 1, -1, -3, -4  # 
 @dataclass(frozen=True)
 class Machine:
     device: torch.device
-    bf16: bool = False
+    precision: str
 
-    @classmethod
-    def choose(cls, gpu: int | None, precision: str) -> Self:
-        # `auto` is fp32: bf16 has not been shown to cost no accuracy.
-        return cls(_device(gpu), bf16=precision == "bf16")
+    @property
+    def bf16(self) -> bool:
+        return self.precision == "bf16"  # `auto` is fp32: bf16 has not been shown to cost no accuracy
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
@@ -35,7 +33,7 @@ class Machine:
         return f"{self.device}, {'bf16' if self.bf16 else 'fp32'}"
 
 
-def _device(gpu: int | None) -> torch.device:
+def choose_device(gpu: int | None) -> torch.device:
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if gpu is None:
         if count:

@@ -1,23 +1,14 @@
-"""Metrics, and the predictions that they score."""
+"""Scores of predictions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from typing import get_args
 
 import torch
 from torch import Tensor
 
 from vecformer_cli import registry
-from vecformer_cli.core import Kind, Task, VecformerError
-
-
-class Predictions(NamedTuple):
-    """On the CPU, one entry per row."""
-
-    task: Task
-    logits: Tensor
-    y: Tensor
-    group: Tensor | None = None  # for a metric that is taken per group
+from vecformer_cli.core import Kind, Predictions, Task, VecformerError
 
 
 @dataclass(frozen=True)
@@ -48,18 +39,26 @@ def _macro_f1(predictions: Predictions) -> float:
 
 
 def _roc_auc(predictions: Predictions) -> float | None:
-    """The mean over the columns in which both outcomes occur."""
     from sklearn.metrics import roc_auc_score
 
-    scores, y = predictions.logits, predictions.y
-    if predictions.task.kind == "binary":  # the logits' difference, as probabilities saturate into ties
-        scores, y = scores.diff(dim=1), y[:, None].float()
-    areas = [
-        roc_auc_score(truth[known], score[known])
-        for truth, score, known in zip(y.T, scores.T, ~y.T.isnan(), strict=True)
+    return _mean_over_columns(roc_auc_score, predictions)
+
+
+def _average_precision(predictions: Predictions) -> float | None:
+    from sklearn.metrics import average_precision_score
+
+    return _mean_over_columns(average_precision_score, predictions)
+
+
+def _mean_over_columns(score: Callable[[Tensor, Tensor], float], predictions: Predictions) -> float | None:
+    """Those in which both outcomes occur."""
+    scores, y = predictions.by_column()
+    values = [
+        score(truth[known], guess[known])
+        for truth, guess, known in zip(y.T, scores.T, ~y.T.isnan(), strict=True)
         if len(truth[known].unique()) == 2
     ]
-    return float(sum(areas) / len(areas)) if areas else None
+    return float(sum(values) / len(values)) if values else None
 
 
 def _rmse(predictions: Predictions) -> float:
@@ -69,6 +68,7 @@ def _rmse(predictions: Predictions) -> float:
 ACCURACY = Metric(_accuracy, ("multiclass", "binary"))
 MACRO_F1 = Metric(_macro_f1, ("multiclass", "binary"))
 ROC_AUC = Metric(_roc_auc, ("binary", "multilabel"))
+AVERAGE_PRECISION = Metric(_average_precision, ("binary", "multilabel"))
 RMSE = Metric(_rmse, ("regression",), higher_is_better=False)
 
 

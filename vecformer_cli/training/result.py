@@ -1,4 +1,4 @@
-"""What an experiment returns, prints with --json, and saves as result.json."""
+"""What the experiments return, print with --json, and save."""
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -18,6 +18,59 @@ class Result:
     stages: dict[str, Scores]  # each one's epochs, best_epoch and seconds_per_epoch
     metrics: dict[str, Scores]  # by split
     per_class: dict[str, dict[str, Scores]] = field(default_factory=dict)  # by split and class
+    smoothing: list[float] = field(default_factory=list)  # the mean average distance after each layer
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"run": str(self.run)}
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A finished run with its epochs' records, by stage."""
+
+    result: Result
+    histories: dict[str, list[dict[str, Any]]]
+
+    @property
+    def last_history(self) -> list[dict[str, Any]]:
+        return next(reversed(self.histories.values()), [])
+
+
+@dataclass
+class Entry:
+    """One model at one budget, over all seeds. Scores are of the comparison's metric."""
+
+    name: str
+    budget: int | None
+    error: str | None = None  # why it has no scores
+    params: int | None = None
+    input_params: int | None = None
+    shape: str = ""
+    runs: list[str] = field(default_factory=list)  # folders within the comparison's
+    valid_scores: list[float] = field(default_factory=list)  # by seed, as is the next
+    scores: list[float] = field(default_factory=list)  # on test
+    valid: float | None = None
+    mean: float | None = None
+    std: float | None = None
+    held_out: Scores = field(default_factory=dict)  # the mean on each further split
+    leader: bool = False  # the best on validation at this budget
+    difference: float | None = None  # from the leader, on test
+    interval: tuple[float, float] | None = None  # of that difference, at 95%
+    seconds_per_epoch: float | None = None
+    seconds: float | None = None  # of training per run, in all stages
+    memory_mb: int | None = None
+
+
+@dataclass
+class Comparison:
+    out: Path
+    dataset: str
+    level: str
+    metric: str
+    seeds: list[int]
+    models: list[Entry]
+    verdict: str  # one sentence per budget
+    method: str
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self) | {"out": str(self.out)}

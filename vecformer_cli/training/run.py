@@ -4,37 +4,31 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
-from itertools import count
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import filelock
-from pydantic import BaseModel, Field, StringConstraints, ValidationError
+from pydantic import BaseModel, Field, StringConstraints, TypeAdapter
 from torch import Tensor
 
 from vecformer_cli.core import Task, VecformerError
 from vecformer_cli.datasets.base import Split
 from vecformer_cli.datasets.encoding import FeatureEncoding
 from vecformer_cli.datasets.splits import PARTS
+from vecformer_cli.training.folders import DRAFT, FORMAT_VERSION, damaged, read_versioned, reading_saved
 from vecformer_cli.training.loop import Record
+from vecformer_cli.training.result import Result
 from vecformer_cli.training.storage import (
-    UNFINISHED,
     read_tensors,
     write_atomically,
     write_json,
     write_tensors,
 )
 
-FORMAT_VERSION = 1
-RUNS = Path("runs")
-
 MANIFEST, SPLIT, ENCODING = "run.json", "split.safetensors", "encoding.safetensors"
-CHECKPOINT, LOG, RESULT, LOCK = "checkpoint.safetensors", "metrics.jsonl", "result.json", ".lock"
-_DRAFT = "run.json.draft"  # the manifest, until the files that it speaks of are all there
+CHECKPOINT, LOG, RESULT = "checkpoint.safetensors", "metrics.jsonl", "result.json"
 _WEIGHTS = "weights-{}.safetensors"
 _OWN_FILES = (MANIFEST, SPLIT, ENCODING, CHECKPOINT, LOG, RESULT, _WEIGHTS.format("*"))
 
@@ -83,17 +77,7 @@ class Run:
                 f"{path} is not a run, or is a damaged one: it has no {MANIFEST}. "
                 "Give the folder that pretrain or finetune named."
             )
-        with _reading(path, MANIFEST):
-            content = json.loads((path / MANIFEST).read_bytes())
-            found = content.get("format_version") if isinstance(content, dict) else None
-            if not isinstance(found, int) or found < 1:
-                raise ValueError("it states no format version")
-            if found > FORMAT_VERSION:
-                raise VecformerError(
-                    f"The run {path} has the newer format version {found}, and this vecformer reads up to "
-                    f"{FORMAT_VERSION}. Upgrade vecformer."
-                )
-            return cls(path, Manifest.model_validate(content))
+        return cls(path, read_versioned(path, MANIFEST, Manifest))
 
     @classmethod
     def create(
@@ -101,16 +85,14 @@ class Run:
     ) -> Run:
         """Replace the run at `path`, if any; other files there stay. `start` lends its finished stages."""
         inherited = {stage: start.read_stage(stage) for stage in start.pretraining_stages} if start else {}
-        write_json(path / _DRAFT, manifest.model_dump(mode="json"))
-        for pattern in _OWN_FILES:
-            for file in path.glob(pattern):
-                file.unlink()
+        write_json(path / DRAFT, manifest.model_dump(mode="json"))
+        discard(path)
         run = cls(path, manifest)
         write_tensors(path / SPLIT, split)
-        write_tensors(path / ENCODING, {"divisors": encoding.divisors})
+        write_tensors(path / ENCODING, vars(encoding))
         for stage, (weights, history) in inherited.items():
             run.finish_stage(stage, weights, history)
-        (path / _DRAFT).replace(path / MANIFEST)
+        (path / DRAFT).replace(path / MANIFEST)
         return run
 
     @property
@@ -141,13 +123,13 @@ class Run:
             )
 
     def split(self) -> Split:
-        with _reading(self.path, SPLIT):
+        with reading_saved(self.path, SPLIT):
             tensors = self._read(SPLIT)[0]
             return {part: tensors[part] for part in PARTS}
 
     def encoding(self) -> FeatureEncoding:
-        with _reading(self.path, ENCODING):
-            return FeatureEncoding(self._read(ENCODING)[0]["divisors"])
+        with reading_saved(self.path, ENCODING):
+            return FeatureEncoding(**self._read(ENCODING)[0])
 
     def read_stage(self, stage: str) -> tuple[dict[str, Tensor], list[Record]]:
         """A finished stage's best weights, and its epochs."""
@@ -160,7 +142,7 @@ class Run:
     def read_checkpoint(self, stage: str) -> tuple[dict[str, Tensor], list[Record]] | None:
         if not (self.path / CHECKPOINT).exists():
             return None
-        with _reading(self.path, CHECKPOINT, "Delete that file, and --resume will redo the stage."):
+        with reading_saved(self.path, CHECKPOINT, "Delete that file, and --resume will redo the stage."):
             tensors, history = read_tensors(self.path / CHECKPOINT)
             return (tensors, history) if history[-1]["stage"] == stage else None
 
@@ -175,72 +157,21 @@ class Run:
         with (self.path / LOG).open("a") as file:
             file.write(json.dumps(record) + "\n")
 
-    def write_result(self, result: Mapping[str, Any]) -> None:
-        write_json(self.path / RESULT, result)
+    def write_result(self, result: Result) -> None:
+        write_json(self.path / RESULT, result.as_json())
+
+    def result(self) -> Result:
+        self.require(*self.manifest.stages)
+        with reading_saved(self.path, RESULT, f"Write it anew with: {self.resume_command}"):
+            return TypeAdapter(Result).validate_json((self.path / RESULT).read_bytes())
 
     def _read(self, name: str) -> tuple[dict[str, Tensor], Any]:
-        with _reading(self.path, name):
+        with reading_saved(self.path, name):
             return read_tensors(self.path / name)
 
 
-_RESTORE = "Restore it from a copy, or train again."
-
-
-def damaged(path: Path, name: str, cause: object, fix: str = _RESTORE) -> VecformerError:
-    return VecformerError(f"The run {path} is damaged: {name}: {str(cause).rstrip('.')}. {fix}")
-
-
-@contextmanager
-def _reading(path: Path, name: str, fix: str = _RESTORE) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError as error:
-        raise damaged(path, name, "it is missing", fix) from error
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise damaged(path, name, f"{'.'.join(map(str, first['loc']))}: {first['msg']}", fix) from error
-    except (ValueError, LookupError, TypeError) as error:
-        raise damaged(path, name, error, fix) from error
-
-
-def is_vacant(path: Path) -> bool:
-    """Whether writing a run here would overwrite nothing: no file yet, or a run that died being created."""
-    if not path.is_dir():
-        return not path.exists()
-    names = {file.name for file in path.iterdir()} - {LOCK, _DRAFT + UNFINISHED}
-    return not names or (_DRAFT in names and MANIFEST not in names)
-
-
-def numbered_folders() -> list[Path]:
-    """The folders under runs/ that `new_folder` named, newest first."""
-    return sorted((path for path in RUNS.glob("*-*") if _number(path)), key=_number, reverse=True)
-
-
-def _number(path: Path) -> int:
-    prefix = path.name.split("-")[0]
-    return int(prefix) if prefix.isdecimal() else 0
-
-
-def new_folder(label: str) -> Path:
-    RUNS.mkdir(exist_ok=True)
-    for number in count(max(map(_number, numbered_folders()), default=0) + 1):
-        try:
-            (path := RUNS / f"{number:03}-{label}").mkdir()
-            return path
-        except FileExistsError:  # another process took it just now
-            continue
-    raise AssertionError("unreachable")
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Keep other processes from writing here. The system frees the lock of a process that dies."""
-    path.mkdir(parents=True, exist_ok=True)
-    try:
-        held = filelock.FileLock(path / LOCK).acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise VecformerError(
-            f"Another process is writing the run {path}. Wait for it, or stop it."
-        ) from error
-    with held:
-        yield
+def discard(path: Path) -> None:
+    """Delete a run's own files, the manifest first. Others stay."""
+    for pattern in _OWN_FILES:
+        for file in path.glob(pattern):
+            file.unlink()

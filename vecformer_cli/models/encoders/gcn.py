@@ -23,6 +23,7 @@ class GCNConvolution(nn.Module):
 
 def _normalised_weights(batch: Batch, nodes: Tensor | None, dtype: torch.dtype) -> Tensor:
     scale = neighbours(batch, None, self_loops=True).counts.to(dtype).rsqrt()
+    scale = take(scale, batch.extras.get("sender"))  # a message has the degree of its sender
     edges = neighbours(batch, nodes, self_loops=True)
     return take(scale, nodes)[edges.rows] * scale[edges.columns]
 

@@ -19,5 +19,7 @@ class PerNodeLinear(nn.Module):
 class MLP(Stack):
     """A multilayer perceptron that ignores the edges."""
 
+    reads_edges = False
+
     def convolution(self) -> nn.Module:
         return PerNodeLinear(self.width)

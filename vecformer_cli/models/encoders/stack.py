@@ -1,42 +1,57 @@
 """The layer stack that every message-passing encoder shares.
 
-h = Linear(x);  then per layer:  h = ReLU(Norm(Convolution(Dropout(h)) + h))
+    h = Linear(x);  then per layer:  h = ReLU(Norm(Convolution(Dropout(h)) + h))
+
+Where edges have features e, what node j sends to node i is ReLU(h_j + W e_ji) in place of h_j.
 """
 
 from abc import abstractmethod
+from collections import deque
+from collections.abc import Iterator
 from typing import ClassVar, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from vecformer_cli.core import Batch, Options
+from vecformer_cli.core import Batch, Options, Widths
 from vecformer_cli.models.base import Encoder
+from vecformer_cli.models.encoders.norms import NORMS
+from vecformer_cli.models.encoders.virtual_node import VirtualNode
 from vecformer_cli.models.features import project_features
-from vecformer_cli.ops.dense import Dropout
+from vecformer_cli.ops.dense import Dropout, Linear
 from vecformer_cli.ops.sparse import SparsePattern
 
-NORMS = {"layer": nn.LayerNorm, "batch": nn.BatchNorm1d, "none": nn.Identity}
 
-
-class StackOptions(Options):
+class WidthOptions(Options):
     hidden: int = Field(128, ge=1, le=16_384)
+
+
+class StackOptions(WidthOptions):
     layers: int = Field(2, ge=1, le=256)
     dropout: float = Field(0.5, ge=0, lt=1)
     norm: Literal["layer", "batch", "none"] = "layer"
     residual: bool = True
+    virtual_node: bool = False
 
 
 class Stack(Encoder):
     options_class: ClassVar[type[StackOptions]] = StackOptions
+    reads_edges: ClassVar[bool] = True
 
-    def __init__(self, features: int, options: StackOptions) -> None:
+    def __init__(self, features: Widths, options: StackOptions) -> None:
         super().__init__()
         self.options, self.width = options, options.hidden
-        self.input = nn.Linear(features, self.width)
+        self.layerwise = not options.virtual_node
+        self.input = nn.Linear(features.node, self.width)
         self.dropout = Dropout(options.dropout)
         self.convolutions = nn.ModuleList(self.convolution() for _ in range(options.layers))
         self.norms = nn.ModuleList(NORMS[options.norm](self.width) for _ in range(options.layers))
+        with_edge_features = options.layers if features.edge and self.reads_edges else 0
+        self.edge_inputs = nn.ModuleList(Linear(features.edge, self.width) for _ in range(with_edge_features))
+        self.virtual_node = (
+            VirtualNode(self.width, options.layers, options.dropout) if options.virtual_node else None
+        )
 
     @abstractmethod
     def convolution(self) -> nn.Module:
@@ -46,17 +61,43 @@ class Stack(Encoder):
         # The last layer computes only the nodes that are read. That takes a sorted subgraph, which pays
         # for the batch's own rows, where it is reused. BatchNorm's statistics need every node.
         narrow = nodes is batch.rows and self.options.norm != "batch"
-        h = project_features(batch, self.input.weight, self.input.bias)
-        for depth in range(self.options.layers - 1):
-            h = self.layer(depth, h, batch, None)
-        return self.layer(-1, h, batch, nodes) if narrow else take(self.layer(-1, h, batch, None), nodes)
+        (h,) = deque(self.layer_outputs(batch, nodes if narrow else None), maxlen=1)
+        return h if narrow else take(h, nodes)
+
+    def layer_outputs(self, batch: Batch, last_nodes: Tensor | None = None) -> Iterator[Tensor]:
+        h, state = project_features(batch, self.input.weight, self.input.bias), None
+        yield h
+        for depth in range(self.options.layers):
+            if self.virtual_node:
+                h, state = self.virtual_node(depth, h, batch, state)
+            h = self.layer(depth, h, batch, last_nodes if depth == self.options.layers - 1 else None)
+            yield h
 
     def layer(self, depth: int, h: Tensor, batch: Batch, nodes: Tensor | None) -> Tensor:
         h = self.dropout(h)
-        out = self.convolutions[depth](h, batch, nodes)
+        if self.edge_inputs:
+            messages = (take(h, batch.edge_index[0]) + self.edge_inputs[depth](batch.edge_attr)).relu()
+            expanded = batch.cached(_with_message_nodes)
+            out = self.convolutions[depth](
+                torch.cat([h, messages]), expanded, expanded.rows if nodes is None else nodes
+            )
+        else:
+            out = self.convolutions[depth](h, batch, nodes)
         if self.options.residual:
             out = out + take(h, nodes)
         return self.norms[depth](out).relu()
+
+
+def _with_message_nodes(batch: Batch) -> Batch:
+    """The graph with each edge's source replaced by a new node that holds the edge's message.
+
+    So any convolution takes edge features unchanged. `extras["sender"]` is the node that each stands for.
+    """
+    sources, targets = batch.edge_index
+    every = torch.arange(batch.num_nodes + len(sources), device=sources.device)
+    real, added = every.split([batch.num_nodes, len(sources)])
+    extras = {"sender": torch.cat([real, sources])}
+    return Batch(every.new_empty(len(every), 0), torch.stack([added, targets]), real, extras=extras)
 
 
 def take(h: Tensor, nodes: Tensor | None) -> Tensor:

@@ -14,6 +14,8 @@ from torch import Tensor, nn
 
 from vecformer_cli.core import Batch, Output, Stage, Task
 from vecformer_cli.models.base import Readout
+from vecformer_cli.models.encoders.stack import take
+from vecformer_cli.models.graphs import Pooling, pool
 from vecformer_cli.models.quantiser import Quantiser
 from vecformer_cli.models.readouts.linear import LinearOptions, LinearReadout
 from vecformer_cli.ops.dense import linear
@@ -41,6 +43,7 @@ class TokenAttentionOptions(LinearOptions):
     )  # Nf, Ns
     temperature: float = Field(1.0, gt=0)
     encoder_skip: bool = True
+    pooling: Pooling = "mean"  # of Z over each graph, in a graph task
 
 
 class TokenAttention(nn.Module):
@@ -69,6 +72,7 @@ class TokenAttentionReadout(Readout):
     """VecFormer: two codebooks, then attention over the graph tokens made from them."""
 
     options_class = TokenAttentionOptions
+    levels = frozenset({"node", "graph"})
     stages: ClassVar[Mapping[str, Stage]] = {
         "pretrain": Stage(
             objective="reconstruction",
@@ -82,11 +86,15 @@ class TokenAttentionReadout(Readout):
 
     def __init__(self, width: int, task: Task, options: TokenAttentionOptions) -> None:
         super().__init__()
-        self.encoder_skip = options.encoder_skip
+        self.options, self.per_node = options, task.level == "node"
         self.quantiser = Quantiser(width, options.codes, options.temperature)
         self.attention = TokenAttention(width, options.codes, options.tokens)
         self.classifier = LinearReadout(width, task, options)
 
     def forward(self, h: Tensor, batch: Batch, rows: Tensor | None) -> Output:
         z = self.attention(self.quantiser(h).graph, self.quantiser)
-        return self.classifier(z + h if self.encoder_skip else z, batch, rows)
+        if self.options.encoder_skip:
+            z = z + h
+        if not self.per_node:
+            z = take(pool(z, batch, self.options.pooling), rows)
+        return self.classifier(z, batch, rows)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from vecformer_cli.core import Batch, Configurable, Task
+from vecformer_cli.core import Batch, Configurable, Task, Widths
 from vecformer_cli.models.base import Model
 
 MAIN = "main"  # the parameter group of an objective that has only one
@@ -17,7 +17,7 @@ class Objective(nn.Module, Configurable, ABC):
 
     uses_labels: ClassVar[bool] = True
 
-    def __init__(self, model: Model, features: int, task: Task, options: Any) -> None:
+    def __init__(self, model: Model, features: Widths, task: Task, options: Any) -> None:
         super().__init__()
         self.model, self.task, self.options = model, task, options
         self.logged: dict[str, Tensor] = {}

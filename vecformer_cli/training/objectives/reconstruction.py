@@ -15,10 +15,11 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from vecformer_cli.core import Batch, Options, Task, VecformerError
+from vecformer_cli.core import Batch, Options, Task, VecformerError, Widths
 from vecformer_cli.models.base import EncoderReadout, Model
 from vecformer_cli.models.encoders.stack import neighbours
 from vecformer_cli.models.features import project_features
+from vecformer_cli.models.graphs import graph_of_node, graph_sizes
 from vecformer_cli.models.quantiser import Quantiser
 from vecformer_cli.ops.dense import Linear, linear
 from vecformer_cli.ops.sparse import entry_dots
@@ -41,7 +42,7 @@ class Reconstruction(Objective):
     options_class = ReconstructionOptions
     uses_labels = False
 
-    def __init__(self, model: Model, features: int, task: Task, options: ReconstructionOptions) -> None:
+    def __init__(self, model: Model, features: Widths, task: Task, options: ReconstructionOptions) -> None:
         super().__init__(model, features, task, options)
         if not (
             isinstance(model, EncoderReadout)
@@ -51,7 +52,7 @@ class Reconstruction(Objective):
                 "The objective 'reconstruction' needs codebooks. Use --readout token-attention."
             )
         width = model.encoder.width
-        self.feature_decoder = nn.Linear(width, features)
+        self.feature_decoder = nn.Linear(width, features.node)
         self.structure_decoder = Linear(width, width)
         self.graph_decoder = Linear(width, width)
 
@@ -138,10 +139,7 @@ def structure_loss(batch: Batch, y_hat: Tensor, options: ReconstructionOptions) 
 
 def _graph_of_each_node(batch: Batch) -> tuple[Tensor, Tensor]:
     """For each node, the first node and the size of its graph."""
-    index = batch.graph_index
-    if index is None:
-        index = batch.edge_index.new_zeros(batch.num_nodes)
-    sizes = index.bincount()
+    index, sizes = graph_of_node(batch), graph_sizes(batch)
     return (sizes.cumsum(0) - sizes)[index], sizes[index]
 
 

@@ -1,0 +1,318 @@
+"""Parameter budgets, the comparison, its verdict and its files."""
+
+import csv
+import json
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from conftest import SMALL, contents, generated_arrays, history
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from safetensors.torch import load_file
+from scipy import stats
+
+from vecformer_cli import experiments, registry
+from vecformer_cli.core import Task, Widths
+from vecformer_cli.experiments.plan import Plan
+from vecformer_cli.experiments.settings import Layer
+from vecformer_cli.experiments.sizing import size_to_budget
+from vecformer_cli.experiments.verdict import judge, paired_interval
+from vecformer_cli.models.base import count_parameters
+from vecformer_cli.models.budget import Shape, nearest_shape, parse_budget, spell_budget
+from vecformer_cli.training.result import Entry
+
+QUICK = ("--epochs", 4, "--seeds", 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("500k", 500_000), ("1.3M", 1_300_000), ("500000", 500_000), ("5e5", 500_000), (" .5 m", 500_000)],
+)
+def test_budgets_as_people_write_them(text, value):
+    assert parse_budget(text) == value
+
+
+@given(st.integers(1, 200_000_000))
+def test_a_spelt_budget_reads_back(budget):
+    assert parse_budget(spell_budget(budget)) == budget
+
+
+@given(st.integers(1, 10**6), st.integers(1, 8), st.integers(0, 5000))
+def test_the_search_finds_the_nearest_valid_width(budget, heads, features):
+    def count(shape):
+        return None if shape.width % heads else features * shape.width + shape.depth * shape.width**2
+
+    nearest = min(abs(count(Shape(width, 2)) - budget) for width in range(heads, 1000, heads))
+    assert abs(count(nearest_shape(count, Shape(128, 2), budget, "width")) - budget) == nearest
+
+
+@pytest.mark.parametrize("grow", ["width", "both"])
+@pytest.mark.parametrize(
+    ("dataset", "features", "level"), [("citeseer", 3703, "node"), ("nci1", 37, "graph")]
+)
+@pytest.mark.parametrize("model", registry.models.names())
+def test_every_model_meets_500k(model, dataset, features, level, grow):
+    plan = Plan([Layer({"dataset": dataset, "model": model, "params": "500k", "grow": grow}, "ignore")])
+    task = Task.of_classes("ab", level)
+    size_to_budget(plan, Widths(features), task)
+    assert count_parameters(plan.build_model(Widths(features), task)) == pytest.approx(500_000, rel=0.03)
+
+
+def test_finetune_grows_the_depth_alone_and_the_run_opens_again(cli, graph):
+    flags = ["--model", "gcn", "--hidden", 10, "--params", "3k", "--grow", "depth", "--epochs", 1]
+    result = cli.json("finetune", "--dataset", graph, *flags)
+    encoder = json.loads(Path(result["run"], "run.json").read_text())["settings"]["encoder"]
+    assert (encoder["hidden"], encoder["layers"], result["params"]) == (10, 22, 13 * 10 + 22 * 130 + 33)
+    assert cli.json("evaluate", result["run"]) == result
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        ("finetune --model mlp --params 1k", "The nearest it can is 3,724"),
+        ("finetune --params 500k --hidden 64", "sets 'hidden' itself"),
+        ("finetune --params lots", "as 500k"),
+        ("finetune --params 9000m", "up to 200m"),
+        ("finetune --params 500k --grow up", "'width'"),
+        ("compare --params 500,000", "Commas separate budgets"),
+        ("compare --params 1k", "No model could be compared"),
+        ("compare --params 500k --hidden 64", "sets 'hidden' itself"),
+        ("compare --models gcn,sgae", "Did you mean 'sage'"),
+        ("compare --models ,", "is empty"),
+        ("compare --seeds 0", "--seeds"),
+        ("compare --set temprature=1", "Did you mean 'temperature'"),
+        ("compare --set encoder=gcn", "--models"),
+        ("compare --split missing.npz", "neither a file"),
+        ("compare --resume", "No unfinished"),
+        ("report .", "not a run"),
+    ],
+)
+def test_bad_input_gets_one_message_and_writes_nothing(cli, arguments, says):
+    assert says in cli.error(*arguments.split())
+    assert not list(Path().iterdir())
+
+
+def test_without_overlap_the_interval_is_the_paired_t():
+    a, b = [0.81, 0.79, 0.84, 0.8], [0.78, 0.8, 0.8, 0.77]
+    assert paired_interval(np.subtract(a, b).tolist(), 0) == pytest.approx(
+        stats.ttest_rel(a, b).confidence_interval()
+    )
+
+
+def test_overlap_widens_the_interval_as_nadeau_and_bengio_say():
+    # Mean 2, variance 1, t = 4.3027 at 2 degrees of freedom, and 20 test rows to 60 training rows.
+    half = 4.3027 * (1 / 3 + 20 / 60) ** 0.5
+    assert paired_interval([1, 2, 3], 20 / 60) == pytest.approx((2 - half, 2 + half), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("rival_scores", "says"),
+    [
+        ([0.70, 0.72, 0.715], "At 500k parameters a wins"),
+        ([0.70, 0.82, 0.75], "no clear winner: a leads on validation, but on test it cannot be told from b"),
+        ([0.90, 0.92, 0.915], "no clear winner: a leads on validation, but on test it loses to b"),
+        ([0.79, 0.80, 0.81], "no clear winner"),  # equal differences say nothing of their spread
+        ([0.1], "one seed gives no interval"),
+    ],
+)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_verdict(rival_scores, says, sign):
+    fields = {"a": (0.9, [0.8, 0.81, 0.82][: len(rival_scores)]), "b": (0.5, rival_scores)}
+    entries = [
+        Entry(name, 500_000, valid_scores=[sign * valid], scores=[sign * score for score in scores])
+        for name, (valid, scores) in fields.items()
+    ]
+    assert says in judge(entries, higher_is_better=sign > 0, overlap=1 / 3)
+    assert [entry.leader for entry in entries] == [True, False]
+
+
+def test_the_bare_command_compares_six_models_on_the_bundled_example(cli):
+    outcome = cli("compare", "--params", "500k", "--epochs", 1, "--pretrain-epochs", 1, "--seeds", 1)
+    assert outcome.code == 0
+    assert outcome.stderr.index("Estimated time") < outcome.stderr.index("seed0")
+    assert "vecformer compare --dataset nci1 --params 500k" in outcome.stderr
+    (folder,) = Path("runs").iterdir()
+    models = json.loads((folder / "results.json").read_text())["models"]
+    assert [model["name"] for model in models] == ["mlp", "gcn", "gat", "sage", "graphtrans-gcn", "vecformer"]
+    for model in models:
+        assert model["params"] == pytest.approx(500_000, rel=0.03)
+        assert model["input_params"] == 3703 * int(model["shape"].split("×")[0])
+        assert f"{model['input_params'] / model['params']:.0%}" in outcome.stdout
+    assert "no clear winner" in outcome.stdout
+
+
+def test_a_graph_task_gets_the_studys_models(cli, collection):
+    result = cli.json("compare", "--dataset", collection, *SMALL, "--epochs", 1, "--seeds", 1)
+    names = ["transformer", "gcn", "gcn-virtual", "graphtrans-gcn", "graphtrans-gin", "vecformer"]
+    assert [(model["name"], model["error"]) for model in result["models"]] == [(name, None) for name in names]
+
+
+def test_models_share_splits_and_encoding_and_each_run_equals_finetune(cli, graph):
+    result = cli.json(
+        "compare", "--dataset", graph, "--models", "gcn,mlp", "--params", "2k,8k", *QUICK, "--out", "out"
+    )
+    assert [(model["name"], model["budget"]) for model in result["models"]] == [
+        ("gcn", 2000),
+        ("mlp", 2000),
+        ("gcn", 8000),
+        ("mlp", 8000),
+    ]
+    splits = [
+        [load_file(f"out/{run}/split.safetensors")["test"] for run in model["runs"]]
+        for model in result["models"]
+    ]
+    assert all(torch.equal(each[seed], splits[0][seed]) for each in splits for seed in (0, 1))
+    assert not torch.equal(*splits[0])
+    alone = cli.json(
+        "finetune", "--dataset", graph, "--model", "mlp", "--params", "8k", "--epochs", 4, "--seed", 1
+    )
+    last = result["models"][-1]
+    assert history(alone["run"]) == history(f"out/{last['runs'][1]}")
+    assert (last["scores"][1], last["params"]) == (alone["metrics"]["test"]["accuracy"], alone["params"])
+    assert (last["mean"], last["std"]) == pytest.approx(
+        (np.mean(last["scores"]), np.std(last["scores"], ddof=1))
+    )
+    leader, other = sorted(result["models"][2:], key=lambda model: not model["leader"])
+    differences = np.subtract(other["scores"], leader["scores"]).tolist()
+    assert leader["valid"] >= other["valid"]
+    assert other["interval"] == pytest.approx(paired_interval(differences, 30 / 90))
+    assert result["verdict"].count("parameters") == 2
+
+
+def test_one_fixed_split_is_said_to_cover_training_noise_only(cli, graph):
+    np.savez("split.npz", train=np.arange(90), valid=np.arange(90, 120), test=np.arange(120, 150))
+    result = cli.json("compare", "--dataset", graph, "--split", "split.npz", "--models", "gcn,mlp", *QUICK)
+    assert "training noise only" in result["method"]
+
+
+def test_a_tuned_preset_is_used_only_if_every_model_has_one(cli):
+    def tokens(models):
+        flags = ["--epochs", 1, "--pretrain-epochs", 0, "--seeds", 1, "--hidden", 4]
+        result = cli.json("compare", "--dataset", "citeseer-ood", "--models", models, *flags)
+        assert list(result["models"][0]["held_out"]) == ["ood", "ood-unseen"]
+        return json.loads(Path(result["out"], "vecformer-seed0/run.json").read_text())["settings"]["readout"][
+            "tokens"
+        ]
+
+    assert (tokens("vecformer"), tokens("vecformer,gcn")) == ([16, 16], [64, 64])
+
+
+def test_it_resumes_from_its_finished_runs_and_may_grow(cli, graph):
+    def interrupt(record, _):
+        if Path("broken/mlp-seed1").exists() and record["epoch"] == 2:
+            raise KeyboardInterrupt
+
+    settings = {"dataset": graph, "models": "gcn,mlp", "epochs": 4, "seeds": 2}
+    with pytest.raises(KeyboardInterrupt):
+        experiments.compare(**settings, out="broken", on_epoch=interrupt)
+    assert "vecformer compare --resume --out broken" in cli.error("report", "broken")
+    assert "--resume" in cli.error("compare", "--out", "broken")
+    assert "finetune.lr" in cli.error(
+        "compare", "--out", "broken", "--resume", "--lr", 0.1, "--models", "sage"
+    )
+    finished = contents("broken/gcn-seed1")
+    assert "1 runs to train" in cli("compare", "--resume", "--out", "broken").stderr
+    assert contents("broken/gcn-seed1") == finished
+    grown = cli.json("compare", "--resume", "--out", "broken", "--seeds", 3)
+    unbroken = experiments.compare(**settings | {"seeds": 3})
+    assert [model["scores"] for model in grown["models"]] == [model.scores for model in unbroken.models]
+    assert all(model["memory_mb"] is not None for model in grown["models"])
+    forced = cli.json(
+        "compare", "--dataset", graph, "--models", "gcn", "--epochs", 2, "--out", "broken", "--force"
+    )
+    assert len(history(f"broken/{forced['models'][0]['runs'][0]}")) == 2
+
+
+def test_models_that_fail_do_not_stop_the_others(cli, graph, parts):
+    result = cli.json(
+        "compare", "--dataset", graph, "--models", "late-failure,vecformer,gcn", "--params", "2k", *QUICK
+    )
+    late, too_large, gcn = result["models"]
+    assert "ZeroDivisionError" in late["error"] and late["mean"] is None
+    assert "The nearest it can is" in too_large["error"]
+    assert gcn["error"] is None and len(gcn["scores"]) == 2
+    assert "no clear winner" in result["verdict"]
+
+
+def test_a_preset_cannot_give_itself_more_epochs_or_another_encoding(cli, graph, parts):
+    result = cli.json(
+        "compare", "--dataset", graph, "--models", "greedy,mlp", "--seeds", 1, "--hidden", 4, "--out", "out"
+    )
+    assert history("out/greedy-seed0") == history("out/mlp-seed0")
+    assert result["models"][1]["difference"] == 0
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.links, self.text = [], [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href", "xlink:href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_is_self_contained_and_can_be_made_again_after_a_move(cli, graph):
+    result = cli.json(
+        "compare",
+        "--dataset",
+        graph,
+        "--models",
+        "gcn,graphtrans-gcn",
+        "--params",
+        "20k",
+        *QUICK,
+        "--out",
+        "out",
+    )
+    written = Path("out/report.html").read_text(encoding="utf-8")
+    page = Page(written)
+    assert page.tags.count("svg") == 4 and all(link.startswith("#") for link in page.links)
+    assert all(
+        words in page.text
+        for words in (result["verdict"], "mean average distance", "training loss", "parameters")
+    )
+    shutil.move("out", "moved"), graph.unlink()
+    assert (
+        Path(cli.json("report", "moved", "--out", "page.html")["report"]).read_text(encoding="utf-8")
+        == written
+    )
+    assert "--force" in cli.error("report", "moved", "--out", "page.html")
+
+
+@pytest.mark.parametrize("verb", ["pretrain", "finetune"])
+def test_a_run_has_a_page(cli, verb):
+    arrays = generated_arrays()
+    arrays["node_labels"] = np.array(["<script>x</script>", "b", "c"])[arrays["node_labels"]]
+    np.savez("graph.npz", **arrays)
+    run = cli.json(verb, "--dataset", "graph.npz", *SMALL)["run"]
+    page = Page(Path(cli.json("report", run)["report"]).read_text(encoding="utf-8"))
+    assert "codes in use" in page.text and "script" not in page.tags
+    assert verb == "pretrain" or "<script>x</script>" in page.text
+
+
+def test_users_text_stays_text_in_every_file(cli, graph, register):
+    name, dataset = "@sum(1)|<img>$x_1$&\\input{a}%", "<b>*x*_[a](b).npz"
+    register("odd", models=f"{name} = vecformer_cli.models.presets:MLP")
+    shutil.copy(graph, dataset)
+    outcome = cli("compare", "--dataset", dataset, "--models", f"{name},gcn", *QUICK, "--out", "out")
+    assert outcome.code == 0 and dataset in outcome.stdout
+    files = {file.name: file.read_text(encoding="utf-8") for file in Path("out").glob("re*")}
+    assert next(csv.DictReader(files["results.csv"].splitlines()))["name"] == f"'{name}"
+    assert (
+        r"@sum(1)\textbar{}\textless{}img\textgreater{}\$x\_1\$\&\textbackslash{}input\{a\}\% &"
+        in files["results.tex"]
+    )
+    for text in (files["report.html"], MarkdownIt().enable("table").render(files["results.md"])):
+        page = Page(text)
+        assert name in page.text and dataset in page.text
+        assert not {"img", "b", "em", "a"} & set(page.tags)

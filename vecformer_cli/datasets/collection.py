@@ -1,0 +1,42 @@
+"""Many small graphs as one PyG graph with a `batch` vector."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch_geometric.data import Data
+from torch_geometric.utils import remove_self_loops, to_undirected
+
+from vecformer_cli.datasets.graphs import Matrix, to_tensor
+
+MOST_CATEGORIES = 100_000
+
+
+def one_hot(codes: np.ndarray, sizes: Sequence[int]) -> sp.csr_array:
+    """Category numbers as one block of columns per category. A linear map of it is an embedding."""
+    if codes.shape[1] != len(sizes) or ((codes < 0) | (codes >= sizes)).any():
+        raise ValueError(
+            f"each row must hold {len(sizes)} numbers from 0, below {', '.join(map(str, sizes))}"
+        )
+    if sum(sizes) > MOST_CATEGORIES:
+        raise ValueError(f"its labels span {sum(sizes):,} values, past the limit of {MOST_CATEGORIES:,}")
+    columns = (codes + np.cumsum(sizes) - sizes).ravel()
+    starts = np.arange(len(codes) + 1) * len(sizes)
+    return sp.csr_array((np.ones(len(columns), np.float32), columns, starts), (len(codes), sum(sizes)))
+
+
+def make_collection(
+    graph_of_node: np.ndarray,
+    features: Matrix,
+    edges: np.ndarray,
+    edge_features: Matrix | None,
+    y: np.ndarray,
+) -> Data:
+    """Undirected graphs without self-loops or repeated edges. `graph_of_node` ascends from 0 without gaps."""
+    edge_attr = None if edge_features is None else to_tensor(edge_features).to_dense()
+    edge_index, edge_attr = remove_self_loops(torch.from_numpy(edges), edge_attr)
+    edge_index, edge_attr = to_undirected(edge_index, edge_attr, len(graph_of_node), reduce="mean")
+    return Data(
+        to_tensor(features), edge_index, edge_attr, torch.from_numpy(y), batch=torch.from_numpy(graph_of_node)
+    )

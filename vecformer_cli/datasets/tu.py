@@ -1,0 +1,140 @@
+"""Graph classification and regression in the text format of the TU collection (Morris et al., 2020).
+
+NAME_A.txt lists the edges and NAME_graph_indicator.txt each node's graph, both counted from 1. Labels of
+nodes and edges become one-hot columns, after their attributes.
+"""
+
+import warnings
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import scipy.sparse as sp
+
+from vecformer_cli.core import Options, Task, VecformerError
+from vecformer_cli.datasets.base import Dataset, Loader, Opener
+from vecformer_cli.datasets.collection import make_collection, one_hot
+from vecformer_cli.datasets.download import Folder, locate_folder
+from vecformer_cli.datasets.graphs import Matrix, reading, whole_numbers
+from vecformer_cli.datasets.sources import TU_BENCHMARKS
+from vecformer_cli.datasets.splits import random_split
+
+MOST_DEGREES = 64  # a graph without features gets its nodes' degrees, with the higher ones as one
+_EDGES = "_a.txt"
+
+
+class TUOptions(Options):
+    attributes: bool = True  # whether to use the continuous attributes of nodes and edges
+
+
+class TUBenchmark(Loader):
+    """Molecules and proteins."""
+
+    level, options_class = "graph", TUOptions
+    settings: ClassVar = {"attributes": False}  # as in PyG, and so in most published scores
+
+    def load(self, seed: int) -> Dataset:
+        source = TU_BENCHMARKS[self.name]
+        folder = locate_folder(source, f"{Path(source.name).stem}_A.txt", self.data_dir)
+        return _Files(folder).dataset(self.options, seed)
+
+
+class TUOpener(Opener):
+    """A folder of TU text files, or one that has them in raw/."""
+
+    level, options_class = "graph", TUOptions
+
+    @staticmethod
+    def claims(path: Path) -> bool:
+        return bool(_folders_with_edges(path))
+
+    def load(self, seed: int) -> Dataset:
+        return _Files(_folders_with_edges(Path(self.name))[0]).dataset(self.options, seed)
+
+
+def _folders_with_edges(path: Path) -> list[Path]:
+    return [folder for folder in (path, path / "raw") if any(folder.glob("*_[Aa].[Tt][Xx][Tt]"))]
+
+
+class _Files:
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.files = {file.name.lower(): file for file in folder.iterdir() if not file.name.startswith(".")}
+        self.prefix, *others = sorted(
+            name.removesuffix(_EDGES) for name in self.files if name.endswith(_EDGES)
+        )
+        if others:
+            raise VecformerError(
+                f"{folder} holds {self.prefix} and {others[0]}. Give each dataset its own folder."
+            )
+
+    def has(self, part: str) -> bool:
+        return f"{self.prefix}_{part}.txt" in self.files
+
+    def table(
+        self, part: str, rows: int | None = None, columns: int | None = None, whole: bool = True
+    ) -> np.ndarray:
+        if not self.has(part):
+            raise VecformerError(f"{self.folder} has no file {self.prefix}_{part}.txt. Add it.")
+        file = self.files[f"{self.prefix}_{part}.txt"]
+        with reading(file), file.open(encoding="utf-8-sig") as lines, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "loadtxt: input contained no data")
+            values = np.loadtxt((line.replace(",", " ").replace(";", " ") for line in lines), ndmin=2)
+            if columns and not len(values):
+                values = values.reshape(0, columns)
+            if rows is not None and len(values) != rows:
+                raise ValueError(f"it has {len(values)} rows where {rows} are needed")
+            if columns and values.shape[1] != columns:
+                raise ValueError(f"it has {values.shape[1]} columns where {columns} are needed")
+            return whole_numbers(values, "its values") if whole else values
+
+    def dataset(self, options: TUOptions, seed: int) -> Dataset:
+        graph_of_node = self.table("graph_indicator", columns=1)[:, 0] - 1
+        edges = self.table("a", columns=2).T - 1
+        with reading(self.folder, "Mend its files."):
+            _check_structure(graph_of_node, edges)
+            task, y = self._labels(graph_of_node.max() + 1)
+            features = self._features("node", len(graph_of_node), options)
+            if features is None:
+                ends = np.unique(np.sort(edges[:, edges[0] != edges[1]], 0), axis=1)
+                degrees = np.bincount(ends.ravel(), minlength=len(graph_of_node)).clip(max=MOST_DEGREES)
+                features = one_hot(degrees[:, None], [MOST_DEGREES + 1])
+            order = np.argsort(graph_of_node, kind="stable")
+            edge_features = self._features("edge", edges.shape[1], options)
+            graph = make_collection(
+                graph_of_node[order], features[order], order.argsort()[edges], edge_features, y
+            )
+        return Dataset(task, graph, {"random": random_split(graph.y, seed, 0.8, 0.1)}, batch_source="graphs")
+
+    def _labels(self, graphs: int) -> tuple[Task, np.ndarray]:
+        if self.has("graph_attributes") and not self.has("graph_labels"):
+            y = self.table("graph_attributes", graphs, whole=False).astype(np.float32)
+            if np.isinf(y).any():
+                raise ValueError("a graph attribute is infinite")
+            return Task("regression", tuple(map(str, range(y.shape[1]))), "graph"), y
+        classes, indices = np.unique(self.table("graph_labels", graphs, 1)[:, 0], return_inverse=True)
+        if len(classes) < 2:
+            raise ValueError("the graph labels have only one class")
+        return Task.of_classes(classes, "graph"), indices.astype(np.int64)
+
+    def _features(self, of: str, rows: int, options: TUOptions) -> Matrix | None:
+        blocks = []
+        if options.attributes and self.has(f"{of}_attributes") and rows:
+            blocks.append(sp.csr_array(self.table(f"{of}_attributes", rows, whole=False)))
+        if self.has(f"{of}_labels") and rows:
+            labels = self.table(f"{of}_labels", rows)
+            labels -= labels.min(0)
+            blocks.append(one_hot(labels, (labels.max(0) + 1).tolist()))
+        return sp.hstack(blocks, format="csr") if blocks else None
+
+
+def _check_structure(graph_of_node: np.ndarray, edges: np.ndarray) -> None:
+    graphs = np.unique(graph_of_node)
+    if not len(graphs) or graphs[0] != 0 or graphs[-1] != len(graphs) - 1:
+        raise ValueError("the graph indicator must number the graphs from 1, without gaps")
+    if len(outside := edges[(edges < 0) | (edges >= len(graph_of_node))]):
+        raise ValueError(
+            f"an edge names node {outside[0] + 1}, but the nodes are numbered 1 to {len(graph_of_node)}"
+        )
+    if len(crossing := np.flatnonzero(np.not_equal(*graph_of_node[edges]))):
+        raise ValueError(f"edge number {crossing[0] + 1} joins two graphs")

@@ -1,0 +1,30 @@
+"""From a request to a job that is ready to train. Every check happens here, before anything is written."""
+
+import torch
+
+from vecformer_cli.datasets.base import Dataset
+from vecformer_cli.datasets.encoding import FeatureEncoding
+from vecformer_cli.datasets.splits import choose_split
+from vecformer_cli.experiments.inheritance import Inheritance
+from vecformer_cli.experiments.job import Job
+from vecformer_cli.experiments.plan import Plan
+from vecformer_cli.experiments.sizing import size_to_budget
+from vecformer_cli.experiments.stages import build_trainer
+from vecformer_cli.training.machine import Machine, running_on
+
+
+def assemble(plan: Plan, dataset: Dataset, device: torch.device, parent: Inheritance | None = None) -> Job:
+    split = parent.split(plan, dataset) if parent else choose_split(dataset, plan.run.split)
+    encoding = parent.run.encoding() if parent else FeatureEncoding.fit(dataset, split, plan.encoding)
+    machine = Machine(device, plan.run.precision)
+    with running_on(machine):
+        if plan.run.params and not parent:
+            size_to_budget(plan, encoding.features, dataset.task)
+        job = Job(plan, dataset, split, encoding, machine)
+        if parent:
+            parent.require_fit(job)
+        for subset in job.subsets.values():
+            job.source.prepared(subset.graph)  # where a model refuses a graph
+        for stage in plan.stages:
+            build_trainer(job, stage)  # so that a fault in a late stage shows now
+    return job

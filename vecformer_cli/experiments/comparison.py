@@ -1,0 +1,111 @@
+"""compare: several models on the same data, seeds and parameter budget."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from vecformer_cli.core import VecformerError
+from vecformer_cli.experiments.contest import Contest
+from vecformer_cli.experiments.field import Field
+from vecformer_cli.experiments.reporting import write_comparison
+from vecformer_cli.experiments.request import PathLike, choose_data_dir, note_if_bundled, user_layers
+from vecformer_cli.experiments.settings import Layer
+from vecformer_cli.experiments.stages import OnEpoch
+from vecformer_cli.experiments.training import refuse_changes
+from vecformer_cli.models.budget import parse_budget
+from vecformer_cli.training import folders
+from vecformer_cli.training import study as studies
+from vecformer_cli.training.machine import choose_device
+from vecformer_cli.training.result import Comparison
+from vecformer_cli.training.study import Study
+
+DEFAULT_SEEDS, MOST_SEEDS = 3, 1000
+
+
+def compare(
+    *,
+    models: str | Iterable[str] | None = None,
+    params: str | int | Iterable[str | int] | None = None,
+    seeds: int | None = None,
+    out: PathLike | None = None,
+    resume: bool = False,
+    force: bool = False,
+    data_dir: PathLike | None = None,
+    gpu: int | None = None,
+    config: PathLike | None = None,
+    flags: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    on_epoch: OnEpoch | None = None,
+    **more_settings: Any,
+) -> Comparison:
+    """Train each of `models` at each budget in `params` on `seeds` seeds, and write the tables and the page.
+
+    The other arguments are those of `finetune`. A setting goes to every model that has it.
+    """
+    folders.require_one_of(resume=resume, force=force)
+    if seeds is not None and not 1 <= seeds <= MOST_SEEDS:
+        raise VecformerError(f"--seeds is a count from 1 to {MOST_SEEDS}, not {seeds}.")
+    layers = user_layers(config, flags, {**(settings or {}), **more_settings})
+    folder = Path(out) if out else studies.newest_unfinished() if resume else None
+    earlier = Study.open(folder) if resume and folder and not folders.is_vacant(folder) else None
+    if earlier:
+        layers = [*(Layer(values, "ignore") for values in earlier.layers), *layers]
+    elif folder:
+        folders.require_free(folder, force)
+    names = [name.lower() for name in _listed(models, "--models")] or (earlier.models if earlier else [])
+    budgets = _budgets(params, layers) or (earlier.budgets if earlier else [None])
+    field = Field(layers, list(dict.fromkeys(names)), budgets)
+    note_if_bundled(layers)
+    place = {"dataset": field.run.dataset, "split": field.run.split}
+    study = Study(
+        models=field.models,
+        budgets=budgets,
+        seeds=seeds or (earlier.seeds if earlier else DEFAULT_SEEDS),
+        layers=json.loads(json.dumps([*(layer.values for layer in layers), place], default=str)),
+        data_dir=choose_data_dir(data_dir) or (earlier.data_dir if earlier else None),
+        memory_mb=earlier.memory_mb if earlier else {},
+    )
+    device = choose_device(gpu)
+    field.load(study.data_dir)
+    if earlier and folder:
+        before = Field(
+            [Layer(values, "ignore") for values in earlier.layers], earlier.models, earlier.budgets
+        )
+        refuse_changes(folder, field.changes_from(before))
+    seconds = field.size_and_time(device)
+    folder = folder or folders.new_numbered(Path(field.run.dataset).stem, "compare")
+    with folders.locked(folder):
+        contest = Contest(folder, study, field, device, on_epoch)
+        if not earlier:
+            folders.require_free(folder, force)  # another process may have been quicker
+            contest.discard_runs()
+        studies.discard_results(folder)
+        study.save(folder)
+        contest.announce(seconds)
+        comparison = contest.hold()
+        write_comparison(comparison)
+    return comparison
+
+
+def _listed(values: Any, flag: str) -> list[str]:
+    if values is None:
+        return []
+    parts = str(values).split(",") if isinstance(values, str | int | float) else map(str, values)
+    if not (listed := [part.strip() for part in parts if part.strip()]):
+        raise VecformerError(f"{flag} is empty. Give values separated by commas, or leave it out.")
+    return listed
+
+
+def _budgets(params: Any, layers: list[Layer]) -> list[int | None]:
+    """From the argument or, failing that, from the settings, out of which they are taken."""
+    in_settings = [
+        layer.values.pop(key) for layer in layers for key in ("params", "run.params") if key in layer.values
+    ]
+    budgets: list[int | None] = []
+    for text in _listed(in_settings[-1] if params is None and in_settings else params, "--params"):
+        try:
+            budgets.append(parse_budget(text))
+        except ValueError as error:
+            raise VecformerError(f"Invalid --params '{text}': {error}. Commas separate budgets.") from error
+    return list(dict.fromkeys(budgets))

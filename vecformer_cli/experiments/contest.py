@@ -1,0 +1,139 @@
+"""Trains a field's runs in a study's folder, and scores them."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from statistics import mean, median, stdev
+
+import torch
+
+from vecformer_cli.core import VecformerError
+from vecformer_cli.experiments.cost import peak_memory, spell_seconds
+from vecformer_cli.experiments.field import Field, surviving
+from vecformer_cli.experiments.request import Request
+from vecformer_cli.experiments.stages import OnEpoch
+from vecformer_cli.experiments.training import start_or_resume
+from vecformer_cli.experiments.verdict import judge
+from vecformer_cli.training import run as runs
+from vecformer_cli.training import study as studies
+from vecformer_cli.training.result import Comparison, Entry, Result
+from vecformer_cli.training.run import Run
+from vecformer_cli.training.study import Study, run_name
+
+log = logging.getLogger(__name__)
+
+
+class Contest:
+    def __init__(
+        self, folder: Path, study: Study, field: Field, device: torch.device, on_epoch: OnEpoch | None
+    ) -> None:
+        self.folder, self.study, self.field, self.device, self.on_epoch = (
+            folder,
+            study,
+            field,
+            device,
+            on_epoch,
+        )
+        self.seeds = list(range(field.run.seed, field.run.seed + study.seeds))
+
+    def path(self, entry: Entry, seed: int) -> Path:
+        return self.folder / run_name(entry.name, entry.budget, seed)
+
+    def discard_runs(self) -> None:
+        for entry in self.field.entries:
+            for seed in self.seeds:
+                runs.discard(self.path(entry, seed))
+
+    def announce(self, seconds: Mapping[tuple[str, int | None], tuple[float, float]]) -> None:
+        waiting = [
+            seconds[entry.name, entry.budget]
+            for entry in self.field.standing()
+            for seed in self.seeds
+            if not (self.path(entry, seed) / runs.RESULT).exists()
+        ]
+        least, most = (spell_seconds(sum(each[end] for each in waiting)) for end in (0, 1))
+        span = most if least == most else f"{least} to {most}, as early stopping decides"
+        log.info("%s: %d runs to train. Estimated time: %s.", self.folder, len(waiting), span)
+
+    def hold(self) -> Comparison:
+        field = self.field
+        for entry in field.standing():
+            # All seeds or none: the mean of those that happened to finish would flatter a model.
+            with surviving(entry):
+                self._summarise(entry, [self._train(entry, seed) for seed in self.seeds])
+        field.require_any()
+        splits = [Run.open(self.folder / name).split() for name in field.standing()[0].runs]
+        is_fixed = all(torch.equal(split["test"], splits[0]["test"]) for split in splits)
+        overlap = 0 if is_fixed else len(splits[0]["test"]) / len(splits[0]["train"])
+        verdicts = [
+            judge(
+                [entry for entry in field.entries if entry.budget == budget],
+                higher_is_better=field.higher_is_better,
+                overlap=overlap,
+            )
+            for budget in self.study.budgets
+        ]
+        interval = (
+            "The seeds share one split, so its 95% interval covers training noise only."
+            if is_fixed
+            else "Its 95% interval allows for the overlap of random splits (Nadeau and Bengio, 2003)."
+        )
+        method = (
+            f"Scores are {field.metric}, {'higher' if field.higher_is_better else 'lower'} is better, "
+            "as mean ± sd over the seeds. The leader is the best on validation, and each difference from it "
+            f"is on test, paired by seed. {interval}"
+        )
+        return Comparison(
+            self.folder,
+            field.run.dataset,
+            field.level,
+            field.metric,
+            self.seeds,
+            field.entries,
+            " ".join(verdicts),
+            method,
+        )
+
+    def _train(self, entry: Entry, seed: int) -> Result:
+        path, resume = self.path(entry, seed), studies.resume_command(self.folder)
+        request = Request(
+            "finetune",
+            self.field.layers(entry, seed),
+            self.study.data_dir,
+            self.device,
+            self.on_epoch,
+            resume,
+        )
+        was_finished = (path / runs.RESULT).exists()
+        with peak_memory(self.device) as peak:
+            result = start_or_resume(request, path)
+        if not was_finished:
+            self.study.memory_mb[path.name] = peak.bytes >> 20
+            self.study.save(self.folder)
+        if not all(self.field.metric in result.metrics.get(split, {}) for split in ("valid", "test")):
+            raise VecformerError(
+                f"{self.field.metric} is undefined on the split of seed {seed}. Change --split."
+            )
+        log.info(
+            "%s: valid %.4f after %d epochs", path, result.metrics["valid"][self.field.metric], result.epochs
+        )
+        return result
+
+    def _summarise(self, entry: Entry, results: list[Result]) -> None:
+        def scores(split: str) -> list[float]:
+            found = (result.metrics.get(split, {}).get(self.field.metric) for result in results)
+            return [score for score in found if score is not None]
+
+        entry.runs = [result.run.name for result in results]
+        entry.valid_scores, entry.scores = scores("valid"), scores("test")
+        entry.valid, entry.mean = mean(entry.valid_scores), mean(entry.scores)
+        entry.std = stdev(entry.scores) if len(results) > 1 else None
+        further = (split for split in results[0].metrics if split not in ("valid", "test") and scores(split))
+        entry.held_out = {split: mean(scores(split)) for split in further}
+        entry.seconds_per_epoch = median(result.seconds_per_epoch for result in results)
+        entry.seconds = mean(
+            sum(stage["epochs"] * stage["seconds_per_epoch"] for stage in result.stages.values())
+            for result in results
+        )
+        measured = [self.study.memory_mb[name] for name in entry.runs if name in self.study.memory_mb]
+        entry.memory_mb = round(median(measured)) if measured else None

@@ -1,0 +1,68 @@
+"""Finds the width and depth at which a model has a given number of parameters."""
+
+import math
+import re
+from bisect import bisect_left
+from collections.abc import Callable
+from functools import cache
+from typing import Literal, NamedTuple
+
+Grow = Literal["width", "depth", "both"]
+
+TOLERANCE = 0.03
+LARGEST_BUDGET = 200_000_000
+_LARGEST_SIZE = 2**16
+_WIDEST_GAP = 64  # between two valid sizes, as when the heads must divide the width
+
+
+class Shape(NamedTuple):
+    width: int
+    depth: int
+
+
+def parse_budget(text: object) -> int:
+    """500k, 1.3m or 500000."""
+    match = re.fullmatch(r"(\d*\.?\d+(?:e\d)?)\s*([km]?)", str(text).strip().lower().replace("_", ""))
+    if (
+        not match
+        or not 1 <= (budget := float(match[1]) * {"": 1, "k": 1e3, "m": 1e6}[match[2]]) <= LARGEST_BUDGET
+    ):
+        raise ValueError(
+            f"write a parameter count up to {spell_budget(LARGEST_BUDGET)}, as 500k, 1.3m or 500000"
+        )
+    return round(budget)
+
+
+def spell_budget(budget: int) -> str:
+    """The shortest text that `parse_budget` reads as the same number."""
+    return min(str(budget), f"{budget / 1e3:.12g}k", *[f"{budget / 1e6:.12g}m"] * (budget >= 1e6), key=len)
+
+
+def nearest_shape(count: Callable[[Shape], int | None], start: Shape, budget: int, grow: Grow) -> Shape:
+    """The shape whose `count` is nearest to `budget`. `count` is None for a shape that is not valid."""
+    count = cache(count)
+    if grow == "depth":
+        return _search(count, lambda depth: Shape(start.width, depth), budget)
+    depth = start.depth
+    if grow == "both":  # in the starting proportion; the width then takes up the rounding of the depth
+        depth = _search(
+            count, lambda width: Shape(width, max(1, round(start.depth * width / start.width))), budget
+        ).depth
+    return _search(count, lambda width: Shape(width, depth), budget)
+
+
+def _search(count: Callable[[Shape], int | None], shape_at: Callable[[int], Shape], budget: int) -> Shape:
+    def first_valid(size: int) -> tuple[float, Shape]:
+        for shape in map(shape_at, range(size, size + _WIDEST_GAP)):
+            if (parameters := count(shape)) is not None:
+                return parameters, shape
+        return math.inf, shape
+
+    # Doubling from below, so that nothing much larger than the budget is ever built.
+    top = 1
+    while top < _LARGEST_SIZE and first_valid(top)[0] < budget:
+        top *= 2
+    above = bisect_left(
+        range(top + 1), float(budget), top // 2 + 1, top, key=lambda size: first_valid(size)[0]
+    )
+    return min(map(first_valid, (max(above - 1, 1), above)), key=lambda found: abs(found[0] - budget))[1]

@@ -1,0 +1,27 @@
+"""Which graph each node of a batch belongs to, and pooling over each graph."""
+
+from typing import Literal
+
+from torch import Tensor
+from torch_geometric.utils import scatter
+
+from vecformer_cli.core import Batch
+
+Pooling = Literal["mean", "sum", "max"]
+
+
+def graph_of_node(batch: Batch) -> Tensor:
+    return batch.edge_index.new_zeros(batch.num_nodes) if batch.graph_index is None else batch.graph_index
+
+
+def graph_sizes(batch: Batch) -> Tensor:
+    return batch.cached(_count_nodes)
+
+
+def _count_nodes(batch: Batch) -> Tensor:
+    return graph_of_node(batch).bincount()
+
+
+def pool(h: Tensor, batch: Batch, pooling: Pooling) -> Tensor:
+    """From nodes × width to graphs × width."""
+    return scatter(h.float(), graph_of_node(batch), 0, len(graph_sizes(batch)), pooling)

@@ -1,0 +1,110 @@
+"""A comparison as columns of plain text, which the terminal, the page and the exports all show."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from vecformer_cli.models.budget import spell_budget
+from vecformer_cli.reports.scores import table
+from vecformer_cli.training.result import Comparison, Entry
+
+Columns = dict[str, list[str]]
+
+MISSING = "-"
+
+
+def _shown(value: float | None, form: str) -> str:
+    return MISSING if value is None else format(value, form)
+
+
+def _score(entry: Entry) -> str:
+    return _shown(entry.mean, ".4f") + ("" if entry.std is None else f" ± {entry.std:.4f}")
+
+
+def _difference(entry: Entry) -> str:
+    if entry.leader:
+        return "leader"
+    interval = " [{:+.3f}, {:+.3f}]".format(*entry.interval) if entry.interval else ""
+    return _shown(entry.difference, "+.4f") + interval
+
+
+def _input_share(entry: Entry) -> str:
+    return _shown(
+        entry.input_params / entry.params if entry.params and entry.input_params is not None else None, ".0%"
+    )
+
+
+def _columns(comparison: Comparison, cells: Mapping[str, Callable[[Entry], str]]) -> Columns:
+    names: dict[str, Callable[[Entry], str]] = {"model": lambda entry: entry.name}
+    if len({entry.budget for entry in comparison.models}) > 1:
+        names["budget"] = lambda entry: spell_budget(entry.budget or 0)
+    return {title: list(map(cell, comparison.models)) for title, cell in {**names, **cells}.items()}
+
+
+def held_out_splits(comparison: Comparison) -> list[str]:
+    return list(dict.fromkeys(split for entry in comparison.models for split in entry.held_out))
+
+
+def size_columns(comparison: Comparison) -> Columns:
+    return _columns(
+        comparison,
+        {
+            "params": lambda entry: _shown(entry.params, ","),
+            "width×layers": lambda entry: entry.shape or MISSING,
+            "input layer": _input_share,
+        },
+    )
+
+
+def score_columns(comparison: Comparison) -> Columns:
+    cells = {
+        "valid": lambda entry: _shown(entry.valid, ".4f"),
+        "test": _score,
+        "difference [95%]": _difference,
+    }
+    return _columns(comparison, cells) | {
+        split: [_shown(entry.held_out.get(split), ".4f") for entry in comparison.models]
+        for split in held_out_splits(comparison)
+    }
+
+
+def cost_columns(comparison: Comparison) -> Columns:
+    return _columns(
+        comparison,
+        {
+            "s/epoch": lambda entry: _shown(entry.seconds_per_epoch, ".3f"),
+            "s/run": lambda entry: _shown(entry.seconds, ".1f"),
+            "MB": lambda entry: _shown(entry.memory_mb, ","),
+        },
+    )
+
+
+def all_columns(comparison: Comparison) -> Columns:
+    return size_columns(comparison) | score_columns(comparison) | cost_columns(comparison)
+
+
+def rows(columns: Columns) -> list[tuple[str, ...]]:
+    return list(zip(*columns.values(), strict=True))
+
+
+def title(comparison: Comparison) -> str:
+    count = len(comparison.seeds)
+    return f"{Path(comparison.dataset).name}: {comparison.metric} over {count} seed{'s' * (count > 1)}"
+
+
+def failures(comparison: Comparison) -> list[str]:
+    return [f"{entry.name} has no score. {entry.error}" for entry in comparison.models if entry.error]
+
+
+def describe_comparison(comparison: Comparison) -> Iterator[RenderableType]:
+    """Two tables, so that each fits a narrow terminal."""
+    yield Text(title(comparison))
+    for columns in (size_columns(comparison) | cost_columns(comparison), score_columns(comparison)):
+        yield Text()
+        yield table(columns, rows(columns))
+    for paragraph in (comparison.method, *failures(comparison), comparison.verdict):
+        yield Text(f"\n{paragraph}")

@@ -1,0 +1,114 @@
+"""What the folders of runs and of comparisons share: naming, locking, not overwriting, and versions."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import filelock
+from pydantic import BaseModel, ValidationError
+
+from vecformer_cli.core import VecformerError
+from vecformer_cli.training.storage import UNFINISHED
+
+FORMAT_VERSION = 1
+RUNS = Path("runs")
+LOCK = ".lock"
+DRAFT = "run.json.draft"  # a run's manifest, until the files that it speaks of are all there
+_RESTORE = "Restore it from a copy, or train again."
+
+Content = TypeVar("Content", bound=BaseModel)
+
+
+def damaged(folder: Path, name: str, cause: object, fix: str = _RESTORE) -> VecformerError:
+    return VecformerError(f"{folder} is damaged: {name}: {str(cause).rstrip('.')}. {fix}")
+
+
+@contextmanager
+def reading_saved(folder: Path, name: str, fix: str = _RESTORE) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise damaged(folder, name, "it is missing", fix) from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise damaged(folder, name, ": ".join(map(str, (*first["loc"], first["msg"]))), fix) from error
+    except (ValueError, LookupError, TypeError) as error:
+        raise damaged(folder, name, error, fix) from error
+
+
+def read_versioned(folder: Path, name: str, kind: type[Content]) -> Content:
+    with reading_saved(folder, name):
+        content = json.loads((folder / name).read_bytes())
+        found = content.get("format_version") if isinstance(content, dict) else None
+        if not isinstance(found, int) or found < 1:
+            raise ValueError("it states no format version")
+        if found > FORMAT_VERSION:
+            raise VecformerError(
+                f"{folder} has the newer format version {found}, and this vecformer reads up to "
+                f"{FORMAT_VERSION}. Upgrade vecformer."
+            )
+        return kind.model_validate(content)
+
+
+def is_vacant(folder: Path) -> bool:
+    """Whether writing here would overwrite nothing: it has no file yet, or a run that died being created."""
+    if not folder.is_dir():
+        return not folder.exists()
+    names = {file.name for file in folder.iterdir() if not file.name.endswith(f"json{UNFINISHED}")}
+    return names <= {LOCK, DRAFT + UNFINISHED} or (DRAFT in names and Path(DRAFT).stem not in names)
+
+
+def require_one_of(*, resume: bool, force: bool) -> None:
+    if resume and force:
+        raise VecformerError("--resume keeps what is there and --force replaces it. Give only one of them.")
+
+
+def require_free(folder: Path, force: bool) -> None:
+    if folder.is_file():
+        raise VecformerError(f"--out {folder} is a file, where a folder is needed. Choose another path.")
+    if not force and not is_vacant(folder):
+        raise VecformerError(
+            f"{folder} already exists. Add --resume to continue it or --force to replace it, "
+            "or choose another --out."
+        )
+
+
+def label(*words: str) -> str:
+    """A folder name that is safe whatever the words are."""
+    return "-".join(re.sub(r"[^\w.-]+", "-", word)[:60] for word in words if word)
+
+
+def numbered() -> list[Path]:
+    """The folders under runs/ that `new_numbered` named, newest first."""
+    return sorted((path for path in RUNS.glob("*-*") if _number(path)), key=_number, reverse=True)
+
+
+def _number(path: Path) -> int:
+    prefix = path.name.split("-")[0]
+    return int(prefix) if prefix.isdecimal() else 0
+
+
+def new_numbered(*words: str) -> Path:
+    while True:
+        path = RUNS / label(f"{max(map(_number, numbered()), default=0) + 1:03}", *words)
+        try:
+            path.mkdir(parents=True)
+            return path
+        except FileExistsError:  # another process took that number just now
+            if not path.is_dir():
+                raise
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other processes from writing here. The system frees the lock of a process that dies."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(folder / LOCK).acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise VecformerError(f"Another process is writing {folder}. Wait for it, or stop it.") from error
+    with held:
+        yield

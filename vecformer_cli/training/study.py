@@ -1,0 +1,73 @@
+"""The folder of a comparison: what was asked for, one run per model, budget and seed, and the results."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
+
+from vecformer_cli.core import VecformerError
+from vecformer_cli.models.budget import spell_budget
+from vecformer_cli.training import folders
+from vecformer_cli.training.result import Comparison
+from vecformer_cli.training.storage import write_json
+
+STUDY, RESULTS = "comparison.json", "results.json"
+CSV, MARKDOWN, LATEX, PAGE = "results.csv", "results.md", "results.tex", "report.html"
+
+
+class Study(BaseModel):
+    format_version: int = folders.FORMAT_VERSION
+    models: list[str]
+    budgets: list[int | None]
+    seeds: int
+    layers: list[dict[str, Any]]  # the user's settings, later ones winning
+    data_dir: Path | None
+    memory_mb: dict[str, int] = {}  # by run; a resumed comparison cannot measure it again
+
+    @classmethod
+    def open(cls, folder: Path) -> Study:
+        if not (folder / STUDY).is_file():
+            raise VecformerError(
+                f"{folder} is not a comparison: it has no {STUDY}. Give the folder that compare named."
+            )
+        return folders.read_versioned(folder, STUDY, cls)
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / STUDY, self.model_dump(mode="json"))
+
+
+def run_name(model: str, budget: int | None, seed: int) -> str:
+    return folders.label(model, spell_budget(budget) if budget else "", f"seed{seed}")
+
+
+def resume_command(folder: Path) -> str:
+    return f"vecformer compare --resume --out {shlex.quote(str(folder))}"
+
+
+def newest_unfinished() -> Path:
+    for folder in folders.numbered():
+        if (folder / STUDY).exists() and not (folder / RESULTS).exists():
+            return folder
+    raise VecformerError(
+        f"No unfinished comparison is under {folders.RUNS}/. Name one with --out, or leave out --resume."
+    )
+
+
+def discard_results(folder: Path) -> None:
+    for name in (RESULTS, CSV, MARKDOWN, LATEX, PAGE):
+        (folder / name).unlink(missing_ok=True)
+
+
+def read_results(folder: Path) -> Comparison:
+    Study.open(folder)
+    if not (folder / RESULTS).exists():
+        raise VecformerError(
+            f"The comparison {folder} is unfinished. Continue it with: {resume_command(folder)}"
+        )
+    with folders.reading_saved(folder, RESULTS, f"Write it anew with: {resume_command(folder)}"):
+        comparison = TypeAdapter(Comparison).validate_json((folder / RESULTS).read_bytes())
+    comparison.out = folder  # it may have moved
+    return comparison
