@@ -208,7 +208,7 @@ def test_evaluate_matches_another_graphs_classes_by_name(cli, graph):
     np.savez("other.npz", **other)
     result = cli.json("evaluate", "run", "--dataset", "other.npz")
     assert result["metrics"]["test"]["accuracy"] > 0.75
-    assert result["per_class"]["test"]["0"]["support"] == 0
+    assert [each["support"] for each in result["per_class"]["test"].values()] == [0, 100, 100]
 
 
 def test_evaluate_on_another_split_leaves_out_the_rows_that_the_run_has_seen(cli, graph):

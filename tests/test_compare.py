@@ -181,6 +181,7 @@ def test_models_share_splits_and_encoding_and_each_run_equals_finetune(cli, grap
     differences = np.subtract(other["scores"], leader["scores"]).tolist()
     assert leader["valid"] >= other["valid"]
     assert other["interval"] == pytest.approx(paired_interval(differences, 30 / 90))
+    assert other["interval"] is not None
     assert result["verdict"].count("parameters") == 2
 
 
@@ -226,6 +227,50 @@ def test_it_resumes_from_its_finished_runs_and_may_grow(cli, graph):
         "compare", "--dataset", graph, "--models", "gcn", "--epochs", 2, "--out", "broken", "--force"
     )
     assert len(history(f"broken/{forced['models'][0]['runs'][0]}")) == 2
+
+
+def test_force_leaves_no_old_run_for_a_later_resume(cli, graph):
+    cli.json("compare", "--dataset", graph, "--models", "gcn,mlp", "--hidden", 4, *QUICK, "--out", "out")
+    cli.json(
+        "compare",
+        "--dataset",
+        graph,
+        "--models",
+        "gcn",
+        "--epochs",
+        1,
+        "--seeds",
+        1,
+        "--out",
+        "out",
+        "--force",
+    )
+    models = cli.json("compare", "--resume", "--out", "out", "--models", "mlp", "--seeds", 2)["models"]
+    assert [model["name"] for model in models] == ["gcn", "mlp"]
+    for model in models:
+        assert {cli.json("evaluate", f"out/{run}")["params"] for run in model["runs"]} == {model["params"]}
+
+
+def test_a_refused_command_loses_nothing_and_moved_data_is_found(cli, graph):
+    scores = cli.json("compare", "--dataset", graph, "--models", "gcn", *QUICK, "--out", "out")["models"][0][
+        "scores"
+    ]
+    before = {path: path.read_bytes() for path in Path("out").rglob("*.*")}
+    shutil.move(graph, "moved.npz")
+    np.savez(graph, **generated_arrays(seed=1))
+    assert "not what the run" in cli.error("compare", "--resume", "--out", "out")
+    assert "holds a comparison" in cli.error("finetune", "--out", "out", "--force")
+    assert "runs inside it" in cli.error("evaluate", "out")
+    assert {path: path.read_bytes() for path in Path("out").rglob("*.*")} == before
+    assert (
+        cli.json("compare", "--resume", "--out", "out", "--dataset", "moved.npz")["models"][0]["scores"]
+        == scores
+    )
+
+
+def test_growing_both_tries_the_neighbouring_depths():
+    shape = nearest_shape(lambda shape: shape.depth * shape.width**2, Shape(4, 4), 200, "both")
+    assert shape.depth * shape.width**2 == pytest.approx(200, rel=0.03)
 
 
 def test_models_that_fail_do_not_stop_the_others(cli, graph, parts):

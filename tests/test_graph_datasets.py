@@ -162,12 +162,23 @@ def test_tu_graphs_without_features_get_degrees_and_may_be_a_regression(cli):
         ({"A": CLEAN["A"] - 1}, "names node 0"),
         ({"A": [[1, 2], [1, 200]]}, "edge number 2 joins two graphs"),
         ({"A": [["from", "to"]]}, "TOY_A.txt"),
-        ({"node_labels": CLEAN["node_labels"] * 10**6}, "past the limit"),
         ({"node_attributes": np.full(len(CLEAN["node_labels"]), np.inf)}, "is inf"),
     ],
 )
 def test_a_bad_tu_folder_names_its_fault(cli, change, says):
     assert says in cli.error("finetune", "--dataset", write_tu("bad", CLEAN | change))
+
+
+def test_other_graphs_are_all_scored_with_their_labels_matched_by_value(cli, collection):
+    flags = ["--model", "gcn", "--hidden", 8, "--layers", 1, "--lr", 0.02, "--set", "monitor=none"]
+    cli.json("finetune", "--dataset", collection, *flags, "--out", "run")
+    other = generated_tu_files(seed=1)
+    fewer = write_tu("fewer", other | {"node_labels": other["node_labels"].clip(min=1)})
+    result = cli.json("evaluate", "run", "--dataset", fewer)
+    assert list(result["metrics"]) == ["test"] and result["metrics"]["test"]["accuracy"] > 0.95
+    assert [each["support"] for each in result["per_class"]["test"].values()] == [40, 40]
+    shifted = write_tu("shifted", CLEAN | {"node_labels": CLEAN["node_labels"] + 1})
+    assert "'label 1=4', which the run never saw" in cli.error("evaluate", "run", "--dataset", shifted)
 
 
 def test_a_downloaded_archive_is_read_without_unpacking(cli, collection):

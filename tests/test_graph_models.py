@@ -14,7 +14,6 @@ from torch_geometric.utils import to_dense_batch
 from vecformer_cli import registry
 from vecformer_cli.core import Batch, Task, Widths
 from vecformer_cli.datasets.base import Subset
-from vecformer_cli.datasets.encoding import widths_of
 from vecformer_cli.experiments.plan import Plan
 from vecformer_cli.experiments.settings import Layer
 from vecformer_cli.models.base import count_parameters
@@ -133,7 +132,7 @@ def test_pooling(name, reduce):
 def test_a_graphs_prediction_does_not_depend_on_its_batch(collection, model, device):
     dataset = load(collection)
     plan = Plan([Layer({"dataset": str(collection), "model": model, "hidden": 8, "tokens": 3}, "ignore")])
-    network = plan.build_model(widths_of(dataset.graph), dataset.task).to(device).eval()
+    network = plan.build_model(Widths(4, 3), dataset.task).to(device).eval()
 
     def logits(rows, batch_size):
         source = GraphBatches(network, device, GraphBatchOptions(batch_size=batch_size))

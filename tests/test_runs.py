@@ -102,6 +102,7 @@ def test_resuming_a_finished_run_trains_nothing(cli, run):
 
 def test_a_run_is_replaced_only_by_force_and_a_valid_command(cli, graph, run):
     (run / "notes.txt").write_text("mine")
+    cli.json("report", run)
     before = contents(run)
     assert "--force" in cli.error("finetune", "--dataset", graph, "--out", run)
     assert "Unknown setting" in cli.error(
@@ -115,7 +116,7 @@ def test_a_run_is_replaced_only_by_force_and_a_valid_command(cli, graph, run):
     cli.json("finetune", "--dataset", graph, "--model", "mlp", "--epochs", 1, "--out", run, "--force")
     assert cli.json("evaluate", run)["model"] == "mlp"
     assert (run / "notes.txt").read_text() == "mine"
-    assert not (run / "weights-pretrain.safetensors").exists()
+    assert not {"weights-pretrain.safetensors", "report.html"} & contents(run).keys()
 
 
 def test_a_moved_run_works_with_moved_data_and_without_its_split_file(cli, graph):

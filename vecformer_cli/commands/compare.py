@@ -19,7 +19,6 @@ def compare(
     from vecformer_cli import experiments
     from vecformer_cli.reports.comparison import describe_comparison
     from vecformer_cli.reports.progress import show_progress
-    from vecformer_cli.training.study import resume_command
 
     with show_progress(stderr, QUIET_SECONDS) as on_epoch:
         comparison = experiments.compare(
@@ -34,4 +33,4 @@ def compare(
     if comparison.level == "node":
         note("Next, the size study on molecules: vecformer compare --dataset nci1 --params 500k")
     else:
-        note(f"Next, a scaling curve: {resume_command(comparison.out)} --params 500k,800k,1.3m")
+        note(f"Next: open {(comparison.out / 'report.html').absolute().as_uri()} in a browser")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -51,6 +52,8 @@ class Dataset:
     metrics: tuple[str, ...] = ()  # the first picks the best epoch; none means the task's usual ones
     scorers: Mapping[str, Callable[[Predictions], float | None]] = field(default_factory=dict)
     """A benchmark's official code for a metric, used in place of ours."""
+    feature_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Of the `node` and `edge` columns, if other data is to be matched by name. `a=b` is a one-hot column."""
     batch_source: str = "whole-graph"
 
     @property
@@ -75,6 +78,7 @@ class Dataset:
         optional = (self.graph[key] for key in ("edge_attr", "batch") if key in self.graph)
         for tensor in (*features, self.graph.edge_index, self.graph.y, *optional):
             digest.update(tensor.contiguous().numpy())
+        digest.update(json.dumps(self.feature_names).encode())
         return digest.hexdigest()
 
 

@@ -20,7 +20,7 @@ def one_hot(codes: np.ndarray, sizes: Sequence[int]) -> sp.csr_array:
             f"each row must hold {len(sizes)} numbers from 0, below {', '.join(map(str, sizes))}"
         )
     if sum(sizes) > MOST_CATEGORIES:
-        raise ValueError(f"its labels span {sum(sizes):,} values, past the limit of {MOST_CATEGORIES:,}")
+        raise ValueError(f"its labels take {sum(sizes):,} values, past the limit of {MOST_CATEGORIES:,}")
     columns = (codes + np.cumsum(sizes) - sizes).ravel()
     starts = np.arange(len(codes) + 1) * len(sizes)
     return sp.csr_array((np.ones(len(columns), np.float32), columns, starts), (len(codes), sum(sizes)))

@@ -1,5 +1,6 @@
 """The feature encoding: fitted on what training sees, stored in the run, applied to any graph."""
 
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -12,13 +13,11 @@ from vecformer_cli.core import Options, VecformerError, Widths
 from vecformer_cli.datasets.base import Dataset, Split
 from vecformer_cli.ops.sparse import csr_tensor
 
+Names = Mapping[str, Sequence[str]]
+
 
 class EncodingOptions(Options):
     scale: Literal["max", "rms", "none"] = "max"
-
-
-def widths_of(graph: Data) -> Widths:
-    return Widths(graph.x.shape[1], graph.edge_attr.shape[1] if "edge_attr" in graph else 0)
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class FeatureEncoding:
 
     node_divisors: Tensor
     edge_divisors: Tensor
+    names: Names
 
     @classmethod
     def fit(cls, dataset: Dataset, split: Split, options: EncodingOptions) -> Self:
@@ -38,31 +38,50 @@ class FeatureEncoding:
         for_edges = torch.ones(0)
         if "edge_attr" in graph:
             for_edges = column_divisors(graph.edge_attr, seen[graph.edge_index[0]], options.scale)
-        return cls(column_divisors(graph.x, seen, options.scale), for_edges)
+        return cls(column_divisors(graph.x, seen, options.scale), for_edges, dataset.feature_names)
 
     @property
     def features(self) -> Widths:
         return Widths(len(self.node_divisors), len(self.edge_divisors))
 
-    def require_fit(self, graph: Data) -> None:
-        for of, needed, found in zip(Widths._fields, self.features, widths_of(graph), strict=True):
-            if found != needed:
-                raise VecformerError(
-                    f"The run was trained on {needed} features per {of}, but this data has {found}. "
-                    "Give it data with the same columns, or train a new run."
-                )
-
-    def apply(self, graph: Data) -> Data:
-        self.require_fit(graph)
-        x, encoded = graph.x, copy(graph)
-        if x.is_sparse_csr:
-            values = x.values().float() / self.node_divisors[x.col_indices()]
-            encoded.x = csr_tensor(x.crow_indices(), x.col_indices(), values, x.shape)
-        else:
-            encoded.x = x.float() / self.node_divisors
-        if "edge_attr" in graph:
-            encoded.edge_attr = graph.edge_attr.float() / self.edge_divisors
+    def apply(self, graph: Data, names: Names) -> Data:
+        """`names` are those of the graph's own columns, if it has any."""
+        encoded = copy(graph)
+        encoded.x = self._encode("node", graph.x, self.node_divisors, names)
+        edge_attr = graph.edge_attr if "edge_attr" in graph else torch.zeros(graph.num_edges, 0)
+        edge_attr = self._encode("edge", edge_attr, self.edge_divisors, names)
+        encoded.edge_attr = edge_attr if edge_attr.shape[1] else None
         return encoded
+
+    def _encode(self, of: str, x: Tensor, divisors: Tensor, names: Names) -> Tensor:
+        if self.names.get(of) and names.get(of):
+            x = _match_columns(x, names[of], self.names[of], of)
+        if x.shape[1] != len(divisors):
+            raise VecformerError(
+                f"The run was trained on {len(divisors)} features per {of}, but this data has {x.shape[1]}. "
+                "Give it data with the same columns, or train a new run."
+            )
+        if not x.is_sparse_csr:
+            return x.float() / divisors
+        values = x.values().float() / divisors[x.col_indices()]
+        return csr_tensor(x.crow_indices(), x.col_indices(), values, x.shape)
+
+
+def _match_columns(x: Tensor, names: Sequence[str], wanted: Sequence[str], of: str) -> Tensor:
+    """Only a one-hot column may be absent: it is then all zero."""
+    if list(names) == list(wanted):
+        return x
+    place, present = {name: index for index, name in enumerate(wanted)}, set(names)
+    faults = [f"has '{name}', which the run never saw" for name in names if name not in place]
+    faults += [f"lacks '{name}'" for name in wanted if name not in present and "=" not in name]
+    if faults:
+        raise VecformerError(
+            f"Among its {of} features, this data {faults[0]}. Mend that, or train a new run."
+        )
+    places = torch.tensor([place[name] for name in names])
+    if x.is_sparse_csr:
+        return csr_tensor(x.crow_indices(), places[x.col_indices()], x.values(), (len(x), len(wanted)))
+    return x.new_zeros(len(x), len(wanted)).index_copy_(1, places, x)
 
 
 def column_divisors(x: Tensor, seen: Tensor, scale: str) -> Tensor:

@@ -94,17 +94,22 @@ class _Files:
         with reading(self.folder, "Mend its files."):
             _check_structure(graph_of_node, edges)
             task, y = self._labels(graph_of_node.max() + 1)
-            features = self._features("node", len(graph_of_node), options)
+            features, node_names = self._features("node", len(graph_of_node), options)
             if features is None:
                 ends = np.unique(np.sort(edges[:, edges[0] != edges[1]], 0), axis=1)
                 degrees = np.bincount(ends.ravel(), minlength=len(graph_of_node)).clip(max=MOST_DEGREES)
                 features = one_hot(degrees[:, None], [MOST_DEGREES + 1])
+                node_names = [f"degree={degree}" for degree in range(MOST_DEGREES + 1)]
             order = np.argsort(graph_of_node, kind="stable")
-            edge_features = self._features("edge", edges.shape[1], options)
+            edge_features, edge_names = self._features("edge", edges.shape[1], options)
             graph = make_collection(
                 graph_of_node[order], features[order], order.argsort()[edges], edge_features, y
             )
-        return Dataset(task, graph, {"random": random_split(graph.y, seed, 0.8, 0.1)}, batch_source="graphs")
+        splits, names = (
+            {"random": random_split(graph.y, seed, 0.8, 0.1)},
+            {"node": node_names, "edge": edge_names},
+        )
+        return Dataset(task, graph, splits, feature_names=names, batch_source="graphs")
 
     def _labels(self, graphs: int) -> tuple[Task, np.ndarray]:
         if self.has("graph_attributes") and not self.has("graph_labels"):
@@ -117,15 +122,18 @@ class _Files:
             raise ValueError("the graph labels have only one class")
         return Task.of_classes(classes, "graph"), indices.astype(np.int64)
 
-    def _features(self, of: str, rows: int, options: TUOptions) -> Matrix | None:
-        blocks = []
+    def _features(self, of: str, rows: int, options: TUOptions) -> tuple[Matrix | None, list[str]]:
+        """The columns and their names."""
+        blocks, names = [], []
         if options.attributes and self.has(f"{of}_attributes") and rows:
             blocks.append(sp.csr_array(self.table(f"{of}_attributes", rows, whole=False)))
+            names += [f"attribute {column + 1}" for column in range(blocks[0].shape[1])]
         if self.has(f"{of}_labels") and rows:
-            labels = self.table(f"{of}_labels", rows)
-            labels -= labels.min(0)
-            blocks.append(one_hot(labels, (labels.max(0) + 1).tolist()))
-        return sp.hstack(blocks, format="csr") if blocks else None
+            for column, labels in enumerate(self.table(f"{of}_labels", rows).T):
+                values, codes = np.unique(labels, return_inverse=True)
+                blocks.append(one_hot(codes[:, None], [len(values)]))
+                names += [f"label {column + 1}={value}" for value in values]
+        return sp.hstack(blocks, format="csr") if blocks else None, names
 
 
 def _check_structure(graph_of_node: np.ndarray, edges: np.ndarray) -> None:

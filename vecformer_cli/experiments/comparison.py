@@ -12,7 +12,6 @@ from vecformer_cli.experiments.reporting import write_comparison
 from vecformer_cli.experiments.request import PathLike, choose_data_dir, note_if_bundled, user_layers
 from vecformer_cli.experiments.settings import Layer
 from vecformer_cli.experiments.stages import OnEpoch
-from vecformer_cli.experiments.training import refuse_changes
 from vecformer_cli.models.budget import parse_budget
 from vecformer_cli.training import folders
 from vecformer_cli.training import study as studies
@@ -52,9 +51,12 @@ def compare(
     if earlier:
         layers = [*(Layer(values, "ignore") for values in earlier.layers), *layers]
     elif folder:
-        folders.require_free(folder, force)
-    names = [name.lower() for name in _listed(models, "--models")] or (earlier.models if earlier else [])
-    budgets = _budgets(params, layers) or (earlier.budgets if earlier else [None])
+        folders.require_free(folder, force, folders.STUDY)
+    # Resuming only ever adds models and budgets.
+    names = [*(earlier.models if earlier else []), *map(str.lower, _listed(models, "--models"))]
+    budgets = list(dict.fromkeys([*(earlier.budgets if earlier else []), *_budgets(params, layers)])) or [
+        None
+    ]
     field = Field(layers, list(dict.fromkeys(names)), budgets)
     note_if_bundled(layers)
     place = {"dataset": field.run.dataset, "split": field.run.split}
@@ -68,23 +70,20 @@ def compare(
     )
     device = choose_device(gpu)
     field.load(study.data_dir)
-    if earlier and folder:
-        before = Field(
-            [Layer(values, "ignore") for values in earlier.layers], earlier.models, earlier.budgets
-        )
-        refuse_changes(folder, field.changes_from(before))
     seconds = field.size_and_time(device)
     folder = folder or folders.new_numbered(Path(field.run.dataset).stem, "compare")
     with folders.locked(folder):
         contest = Contest(folder, study, field, device, on_epoch)
         if not earlier:
-            folders.require_free(folder, force)  # another process may have been quicker
-            contest.discard_runs()
-        studies.discard_results(folder)
+            folders.require_free(folder, force, folders.STUDY)  # another process may have been quicker
+            studies.discard(folder)
+        contest.require_own_runs()
         study.save(folder)
         contest.announce(seconds)
         comparison = contest.hold()
         write_comparison(comparison)
+        study.finished = True
+        study.save(folder)
     return comparison
 
 
@@ -108,4 +107,4 @@ def _budgets(params: Any, layers: list[Layer]) -> list[int | None]:
             budgets.append(parse_budget(text))
         except ValueError as error:
             raise VecformerError(f"Invalid --params '{text}': {error}. Commas separate budgets.") from error
-    return list(dict.fromkeys(budgets))
+    return budgets

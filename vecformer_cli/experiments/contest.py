@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from statistics import mean, median, stdev
 
@@ -11,11 +13,12 @@ from vecformer_cli.core import VecformerError
 from vecformer_cli.experiments.cost import peak_memory, spell_seconds
 from vecformer_cli.experiments.field import Field, surviving
 from vecformer_cli.experiments.request import Request
-from vecformer_cli.experiments.stages import OnEpoch
-from vecformer_cli.experiments.training import start_or_resume
+from vecformer_cli.experiments.stages import OnEpoch, require_same_data
+from vecformer_cli.experiments.training import require_same_settings, start_or_resume
 from vecformer_cli.experiments.verdict import judge
 from vecformer_cli.training import run as runs
 from vecformer_cli.training import study as studies
+from vecformer_cli.training.folders import is_vacant
 from vecformer_cli.training.result import Comparison, Entry, Result
 from vecformer_cli.training.run import Run
 from vecformer_cli.training.study import Study, run_name
@@ -23,26 +26,35 @@ from vecformer_cli.training.study import Study, run_name
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
 class Contest:
-    def __init__(
-        self, folder: Path, study: Study, field: Field, device: torch.device, on_epoch: OnEpoch | None
-    ) -> None:
-        self.folder, self.study, self.field, self.device, self.on_epoch = (
-            folder,
-            study,
-            field,
-            device,
-            on_epoch,
-        )
-        self.seeds = list(range(field.run.seed, field.run.seed + study.seeds))
+    folder: Path
+    study: Study
+    field: Field
+    device: torch.device
+    on_epoch: OnEpoch | None
+
+    @property
+    def seeds(self) -> list[int]:
+        return list(range(self.field.run.seed, self.field.run.seed + self.study.seeds))
 
     def path(self, entry: Entry, seed: int) -> Path:
         return self.folder / run_name(entry.name, entry.budget, seed)
 
-    def discard_runs(self) -> None:
-        for entry in self.field.entries:
-            for seed in self.seeds:
-                runs.discard(self.path(entry, seed))
+    def require_own_runs(self) -> None:
+        """A run that is here already must be the one that this comparison would train."""
+        for entry, seed in product(self.field.standing(), self.seeds):
+            if is_vacant(self.path(entry, seed)):
+                continue
+            run, plan = Run.open(self.path(entry, seed)), self.field.plan(entry)
+            if "run.tuned" in plan.settings.changes_from(run.manifest.settings):
+                raise VecformerError(
+                    f"{self.folder} used presets tuned for this dataset, and an added model has none. "
+                    "Start a new comparison of all the models."
+                )
+            require_same_settings(run, plan, but="run.seed")
+            if seed == plan.run.seed:
+                require_same_data(run, self.field.dataset)
 
     def announce(self, seconds: Mapping[tuple[str, int | None], tuple[float, float]]) -> None:
         waiting = [
@@ -73,11 +85,12 @@ class Contest:
             )
             for budget in self.study.budgets
         ]
-        interval = (
-            "The seeds share one split, so its 95% interval covers training noise only."
-            if is_fixed
-            else "Its 95% interval allows for the overlap of random splits (Nadeau and Bengio, 2003)."
-        )
+        if len(self.seeds) == 1:
+            interval = "One seed gives no interval."
+        elif is_fixed:
+            interval = "The seeds share one split, so its 95% interval covers training noise only."
+        else:
+            interval = "Its 95% interval allows for the overlap of random splits (Nadeau and Bengio, 2003)."
         method = (
             f"Scores are {field.metric}, {'higher' if field.higher_is_better else 'lower'} is better, "
             "as mean ± sd over the seeds. The leader is the best on validation, and each difference from it "

@@ -1,6 +1,7 @@
 """What a job will cost in time, and what it did cost in memory."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,27 +15,31 @@ from vecformer_cli.experiments.stages import build_trainer
 from vecformer_cli.training.machine import running_on
 
 PROBE_STEPS = 3  # the first pays for sorting and compiling
-FORWARD_SHARE = 0.35  # of a training step's time, which is what validating on as many batches takes
 SAMPLE_SECONDS = 0.02
 
 
 def estimate_seconds(job: Job) -> tuple[float, float]:
     """The least and the most that a run takes, from a few steps of each stage. They train the job's model."""
-    train, valid = job.subsets["train"], job.subsets["valid"]
+    train = job.subsets["train"]
     least = most = 0.0
     with running_on(job.machine):
         batch = next(iter(job.source.batches(train, training=True)))
         rows = len(train.rows if batch.rows is None else batch.rows)
+        # Scoring once also loads what it needs, which would otherwise count as the first run's memory.
+        predictions = job.predict("valid")
+        for metric in job.dataset.metric_names:
+            job.metric(metric).score(predictions)
+        start = time.perf_counter()
+        job.predict("valid")
+        validation = time.perf_counter() - start
         for name, stage in job.plan.stages.items():
             trainer = build_trainer(job, name)
-            validation_steps = FORWARD_SHARE * max(1, len(valid.rows) / rows) if trainer.monitor else 0
-            trainer.monitor = None
+            is_validated, trainer.monitor = trainer.monitor is not None, None
             steps = islice(trainer.epochs(lambda: [batch], job.plan.run.seed), PROBE_STEPS)
-            epoch = min((step["seconds"] for step in steps), default=0) * (
-                len(train.rows) / rows + validation_steps
-            )
-            least += epoch * min(
-                stage.epochs, stage.patience if validation_steps and stage.patience else stage.epochs
+            step = min((record["seconds"] for record in steps), default=0)
+            epoch = step * len(train.rows) / rows + validation * is_validated
+            least += epoch * (
+                min(stage.epochs, stage.patience) if is_validated and stage.patience else stage.epochs
             )
             most += epoch * stage.epochs
     return least, most

@@ -46,7 +46,7 @@ def evaluate(
     if dataset is None:
         require_same_data(saved, data)
     encoding = saved.encoding()
-    encoding.require_fit(data.graph)
+    encoding.apply(data.graph, data.feature_names)  # features that do not fit are the first thing to say
     rows = _split_to_score(saved, data, plan.run.split if split else None)
     with running_on(machine):
         job = Job(plan, _with_labels_of(saved.manifest.data.task, data), rows, encoding, machine)
@@ -55,13 +55,21 @@ def evaluate(
 
 
 def _split_to_score(run: Run, dataset: Dataset, name: str | None) -> Split:
-    """Never a row that the run trained on. A graph with as many rows is taken to have the same ones."""
-    y = dataset.graph.y
-    if len(y) != run.manifest.data.rows:
+    """Never a row that the run is known to have trained on."""
+    y, is_same = dataset.graph.y, dataset.fingerprint() == run.manifest.data.fingerprint
+    if not is_same and (dataset.task.level == "graph" or len(y) != run.manifest.data.rows):
+        rows = "its own split" if name else "all its labelled rows, as test"
         log.warning(
-            "This is another graph. If it has nodes that the run trained on, the scores are too high."
+            "Scoring other data on %s. If the run trained on some of them, the scores are too high.", rows
         )
-        return choose_split(dataset, name)
+        if name:
+            return choose_split(dataset, name)
+        labelled = is_labelled(y).nonzero()[:, 0]
+        return {"train": labelled[:0], "valid": labelled[:0], "test": labelled}
+    if not is_same:
+        log.warning(
+            "This graph differs from the run's but has as many nodes, so they are taken to be the same."
+        )
     own = run.split()
     if name is None:
         return {part: rows if part == "train" else rows[is_labelled(y[rows])] for part, rows in own.items()}

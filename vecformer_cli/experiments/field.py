@@ -105,19 +105,6 @@ class Field:
             everyone.known_keys |= plan.settings.known_keys
         everyone.check_all_used("this comparison")
 
-    def changes_from(self, earlier: "Field") -> dict[str, str]:
-        """The settings in which the earlier field's models would now differ."""
-        changes: dict[str, str] = {}
-        for entry in earlier.standing():
-            before, now = (
-                earlier.plan(entry),
-                Plan.for_training(self.layers(entry, self.run.seed), "finetune"),
-            )
-            before.adopt(self.dataset)
-            now.adopt(self.dataset)
-            changes |= now.settings.changes_from(before.settings.dump())
-        return changes
-
     def size_and_time(self, device: torch.device) -> dict[tuple[str, int | None], tuple[float, float]]:
         """Size each model to its budget. Returns the least and the most seconds of one run of each."""
         seconds = {}

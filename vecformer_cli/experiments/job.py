@@ -19,7 +19,7 @@ class Job:
         self.dataset, self.task = dataset, dataset.task
         subsets = dataset.subsets(split)
         graphs = {id(subset.graph): subset.graph for subset in subsets.values()}
-        encoded = {key: encoding.apply(graph) for key, graph in graphs.items()}
+        encoded = {key: encoding.apply(graph, dataset.feature_names) for key, graph in graphs.items()}
         self.subsets = {name: Subset(encoded[id(graph)], rows) for name, (graph, rows) in subsets.items()}
         self.model = plan.build_model(encoding.features, self.task).to(machine.device)
         self.source = plan.build_batch_source(self.model, machine)

@@ -6,6 +6,7 @@ from vecformer_cli.core import VecformerError
 from vecformer_cli.experiments.request import PathLike
 from vecformer_cli.reports import exports
 from vecformer_cli.training import study as studies
+from vecformer_cli.training.folders import PAGE, STUDY
 from vecformer_cli.training.result import Comparison, Trace
 from vecformer_cli.training.run import Run
 from vecformer_cli.training.storage import write_atomically, write_json
@@ -18,12 +19,12 @@ def report(path: PathLike, *, out: PathLike | None = None, force: bool = False) 
     folder = Path(path)
     if out and Path(out).exists() and not force:
         raise VecformerError(f"{out} already exists. Add --force to replace it, or choose another --out.")
-    if (folder / studies.STUDY).exists():
+    if (folder / STUDY).exists():
         text = _comparison_page(studies.read_results(folder))
     else:
         run = Run.open(folder)
         text = page.run_page(_trace(run), run.manifest.settings)
-    target = Path(out) if out else folder / studies.PAGE
+    target = Path(out) if out else folder / PAGE
     target.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(target, text.encode())
     return target
@@ -34,11 +35,11 @@ def write_comparison(comparison: Comparison) -> None:
         studies.CSV: exports.as_csv(comparison),
         studies.MARKDOWN: exports.as_markdown(comparison),
         studies.LATEX: exports.as_latex(comparison),
-        studies.PAGE: _comparison_page(comparison),
+        PAGE: _comparison_page(comparison),
     }
     for name, text in texts.items():
         write_atomically(comparison.out / name, text.encode())
-    write_json(comparison.out / studies.RESULTS, comparison.as_json())  # last, as it marks the end
+    write_json(comparison.out / studies.RESULTS, comparison.as_json())
 
 
 def _comparison_page(comparison: Comparison) -> str:

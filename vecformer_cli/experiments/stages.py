@@ -7,10 +7,10 @@ from collections.abc import Callable
 from vecformer_cli.core import Predictions, Stage, VecformerError
 from vecformer_cli.datasets.base import Dataset
 from vecformer_cli.experiments.job import Job
-from vecformer_cli.training.folders import damaged
+from vecformer_cli.training.folders import MANIFEST, damaged
 from vecformer_cli.training.inference import NotFiniteError
 from vecformer_cli.training.loop import Monitor, Record, StageTrainer, is_trainable
-from vecformer_cli.training.run import MANIFEST, Run
+from vecformer_cli.training.run import Run
 
 log = logging.getLogger(__name__)
 

@@ -85,7 +85,7 @@ def _start(request: Request, source: Path | None, folder: Path | None, force: bo
     if folder and source and folder.resolve() == source.resolve():
         raise VecformerError("--from leaves its run as it is, so --out must be another folder.")
     if folder:
-        folders.require_free(folder, force)
+        folders.require_free(folder, force, folders.MANIFEST)
     layers = parent.layers if parent else request.layers
     plan = Plan.for_training(layers, request.verb)
     note_if_bundled(layers)
@@ -103,7 +103,7 @@ def _start(request: Request, source: Path | None, folder: Path | None, force: bo
     suffix = "pretrain" if request.verb == "pretrain" else ""
     folder = folder or folders.new_numbered(Path(plan.run.dataset).stem, plan.model_name, suffix)
     with running_on(job.machine), folders.locked(folder):
-        folders.require_free(folder, force)  # another process may have been quicker
+        folders.require_free(folder, force, folders.MANIFEST)  # another process may have been quicker
         run = Run.create(folder, manifest, job.split, job.encoding, parent.run if parent else None)
         return _carry_out(run, job, request)
 
@@ -129,21 +129,18 @@ def _plan_to_resume(request: Request, run: Run, source: Path | None) -> Plan:
             f"The run {run.path} was not started from {source}. Leave out --from to resume it."
         )
     plan = Plan.for_training(on_top_of(run, request.layers), request.verb)
-    _require_same_settings(run, plan)
+    require_same_settings(run, plan)
     return plan
 
 
-def _require_same_settings(run: Run, plan: Plan) -> None:
+def require_same_settings(run: Run, plan: Plan, *, but: str = "") -> None:
     changes = plan.settings.changes_from(run.manifest.settings)
+    changes.pop(but, None)
     if is_path(plan.run.dataset):  # it may have moved; the fingerprint will tell
         changes.pop("run.dataset", None)
-    refuse_changes(run.path, changes)
-
-
-def refuse_changes(folder: Path, changes: Mapping[str, str]) -> None:
     if changes:
         raise VecformerError(
-            f"{folder} resumes only with its own settings: {'; '.join(changes.values())}. "
+            f"{run.path} resumes only with its own settings: {'; '.join(changes.values())}. "
             "Leave those out, or start anew."
         )
 
@@ -166,7 +163,7 @@ def _resume(request: Request, run: Run, source: Path | None) -> Result:
     machine = Machine(request.device, plan.run.precision)
     dataset = plan.load_dataset(choose_data_dir(request.data_dir, run))
     plan.settings.check_all_used(plan.model_name)
-    _require_same_settings(run, plan)  # now with those of the dataset
+    require_same_settings(run, plan)  # now with those of the dataset
     require_same_data(run, dataset)
     with running_on(machine), folders.locked(run.path):
         return _carry_out(run, Job(plan, dataset, run.split(), run.encoding(), machine), request)

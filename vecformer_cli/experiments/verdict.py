@@ -1,6 +1,7 @@
 """Which model wins, and how sure that is."""
 
 from collections.abc import Sequence
+from math import isclose
 from statistics import mean, variance
 
 from scipy.stats import t
@@ -16,8 +17,8 @@ def paired_interval(differences: Sequence[float], overlap: float) -> tuple[float
     mean is (1/n + overlap) σ², where `overlap` is test rows over training rows. With 0 it is the paired t.
     """
     n = len(differences)
-    # Differences that are all equal but not 0 give no estimate of their spread.
-    if n < 2 or (variance(differences) < 1e-18 and any(differences)):
+    # Differences that are all equal give no estimate of their spread.
+    if n < 2 or variance(differences) < 1e-18:
         return None
     half = float(t.ppf(0.975, n - 1)) * ((1 / n + overlap) * variance(differences)) ** 0.5
     return mean(differences) - half, mean(differences) + half
@@ -49,13 +50,15 @@ def judge(entries: Sequence[Entry], *, higher_is_better: bool, overlap: float) -
     no_winner = f"{where} there is no clear winner: {leader.name}"
     if len(finished) == 1:
         return f"{no_winner} is the only model with a score."
+    is_tied = sum(isclose(mean(entry.valid_scores), mean(leader.valid_scores)) for entry in finished) > 1
+    leads = f"{'shares the lead' if is_tied else 'leads'} on validation"
     if len(leader.scores) == 1:
-        return f"{no_winner} leads on validation, but one seed gives no interval."
+        return f"{no_winner} {leads}, but one seed gives no interval."
     if better:
-        return f"{no_winner} leads on validation, but on test it loses to {_listed(better)}."
+        return f"{no_winner} {leads}, but on test it loses to {_listed(better)}."
     if unbeaten:
-        return f"{no_winner} leads on validation, but on test it cannot be told from {_listed(unbeaten)}."
-    return f"{where} {leader.name} wins: it leads on validation and beats every other scored model on test."
+        return f"{no_winner} {leads}, but on test it cannot be told from {_listed(unbeaten)}."
+    return f"{where} {leader.name} wins: it {leads} and beats every other scored model on test."
 
 
 def _listed(names: list[str]) -> str:

@@ -4,7 +4,7 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Literal, NamedTuple
 
 Grow = Literal["width", "depth", "both"]
@@ -43,12 +43,19 @@ def nearest_shape(count: Callable[[Shape], int | None], start: Shape, budget: in
     count = cache(count)
     if grow == "depth":
         return _search(count, lambda depth: Shape(start.width, depth), budget)
-    depth = start.depth
-    if grow == "both":  # in the starting proportion; the width then takes up the rounding of the depth
+    depths = [start.depth]
+    if grow == "both":  # in the starting proportion, or as near to it as meets the budget
         depth = _search(
             count, lambda width: Shape(width, max(1, round(start.depth * width / start.width))), budget
         ).depth
-    return _search(count, lambda width: Shape(width, depth), budget)
+        depths = [depth + change for change in (0, -1, 1, -2, 2) if depth + change > 0]
+    misses = {}
+    for depth in depths:
+        shape = _search(count, partial(Shape, depth=depth), budget)
+        misses[shape] = abs((count(shape) or math.inf) - budget)
+        if misses[shape] <= TOLERANCE * budget:
+            break
+    return min(misses, key=misses.__getitem__)
 
 
 def _search(count: Callable[[Shape], int | None], shape_at: Callable[[int], Shape], budget: int) -> Shape:

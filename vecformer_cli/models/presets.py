@@ -20,15 +20,10 @@ _TABLE_5 = {
     "twitch": {"codes": 512, "tokens": "64x64"},
 }
 
-VECFORMER = Preset("gat", "token-attention", settings={"residual": True}, by_dataset=_TABLE_5)
+VECFORMER = Preset("gat", "token-attention", by_dataset=_TABLE_5)
 VECFORMER_PAPER = replace(
     VECFORMER,
-    settings={
-        **VECFORMER.settings,
-        "encoder_skip": False,
-        "structure_weighting": "uniform",
-        "spread_weight": 0,
-    },
+    settings={"residual": True, "encoder_skip": False, "structure_weighting": "uniform", "spread_weight": 0},
 )
 
 GAT, GCN, GIN, MLP, SAGE = (Preset(name, "linear", "mean") for name in ("gat", "gcn", "gin", "mlp", "sage"))

@@ -41,7 +41,7 @@ def _input_share(entry: Entry) -> str:
 def _columns(comparison: Comparison, cells: Mapping[str, Callable[[Entry], str]]) -> Columns:
     names: dict[str, Callable[[Entry], str]] = {"model": lambda entry: entry.name}
     if len({entry.budget for entry in comparison.models}) > 1:
-        names["budget"] = lambda entry: spell_budget(entry.budget or 0)
+        names["budget"] = lambda entry: spell_budget(entry.budget) if entry.budget else "own"
     return {title: list(map(cell, comparison.models)) for title, cell in {**names, **cells}.items()}
 
 

@@ -15,7 +15,8 @@ from vecformer_cli.training.storage import UNFINISHED
 
 FORMAT_VERSION = 1
 RUNS = Path("runs")
-LOCK = ".lock"
+LOCK, PAGE = ".lock", "report.html"
+MANIFEST, STUDY = "run.json", "comparison.json"  # what marks a run, and a comparison
 DRAFT = "run.json.draft"  # a run's manifest, until the files that it speaks of are all there
 _RESTORE = "Restore it from a copy, or train again."
 
@@ -58,7 +59,7 @@ def is_vacant(folder: Path) -> bool:
     if not folder.is_dir():
         return not folder.exists()
     names = {file.name for file in folder.iterdir() if not file.name.endswith(f"json{UNFINISHED}")}
-    return names <= {LOCK, DRAFT + UNFINISHED} or (DRAFT in names and Path(DRAFT).stem not in names)
+    return names <= {LOCK, DRAFT + UNFINISHED} or (DRAFT in names and MANIFEST not in names)
 
 
 def require_one_of(*, resume: bool, force: bool) -> None:
@@ -66,7 +67,13 @@ def require_one_of(*, resume: bool, force: bool) -> None:
         raise VecformerError("--resume keeps what is there and --force replaces it. Give only one of them.")
 
 
-def require_free(folder: Path, force: bool) -> None:
+def require_free(folder: Path, force: bool, marker: str) -> None:
+    """For writing the kind of folder that `marker` marks."""
+    other, noun = (STUDY, "comparison") if marker == MANIFEST else (MANIFEST, "run")
+    if (folder / other).exists():
+        raise VecformerError(
+            f"{folder} holds a {noun}, which this command does not replace. Choose another --out."
+        )
     if folder.is_file():
         raise VecformerError(f"--out {folder} is a file, where a folder is needed. Choose another path.")
     if not force and not is_vacant(folder):

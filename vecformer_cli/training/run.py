@@ -17,7 +17,16 @@ from vecformer_cli.core import Task, VecformerError
 from vecformer_cli.datasets.base import Split
 from vecformer_cli.datasets.encoding import FeatureEncoding
 from vecformer_cli.datasets.splits import PARTS
-from vecformer_cli.training.folders import DRAFT, FORMAT_VERSION, damaged, read_versioned, reading_saved
+from vecformer_cli.training.folders import (
+    DRAFT,
+    FORMAT_VERSION,
+    MANIFEST,
+    PAGE,
+    STUDY,
+    damaged,
+    read_versioned,
+    reading_saved,
+)
 from vecformer_cli.training.loop import Record
 from vecformer_cli.training.result import Result
 from vecformer_cli.training.storage import (
@@ -27,10 +36,10 @@ from vecformer_cli.training.storage import (
     write_tensors,
 )
 
-MANIFEST, SPLIT, ENCODING = "run.json", "split.safetensors", "encoding.safetensors"
+SPLIT, ENCODING = "split.safetensors", "encoding.safetensors"
 CHECKPOINT, LOG, RESULT = "checkpoint.safetensors", "metrics.jsonl", "result.json"
 _WEIGHTS = "weights-{}.safetensors"
-_OWN_FILES = (MANIFEST, SPLIT, ENCODING, CHECKPOINT, LOG, RESULT, _WEIGHTS.format("*"))
+_OWN_FILES = (MANIFEST, SPLIT, ENCODING, CHECKPOINT, LOG, RESULT, PAGE, _WEIGHTS.format("*"))
 
 Verb = Literal["pretrain", "finetune"]
 
@@ -72,6 +81,8 @@ class Run:
             raise VecformerError(
                 f"There is no run at {path}. Give the folder that pretrain or finetune named."
             )
+        if (path / STUDY).exists():
+            raise VecformerError(f"{path} is a comparison. Give one of the runs inside it.")
         if not (path / MANIFEST).is_file():
             raise VecformerError(
                 f"{path} is not a run, or is a damaged one: it has no {MANIFEST}. "
@@ -89,7 +100,9 @@ class Run:
         discard(path)
         run = cls(path, manifest)
         write_tensors(path / SPLIT, split)
-        write_tensors(path / ENCODING, vars(encoding))
+        write_tensors(
+            path / ENCODING, {"node": encoding.node_divisors, "edge": encoding.edge_divisors}, encoding.names
+        )
         for stage, (weights, history) in inherited.items():
             run.finish_stage(stage, weights, history)
         (path / DRAFT).replace(path / MANIFEST)
@@ -129,7 +142,8 @@ class Run:
 
     def encoding(self) -> FeatureEncoding:
         with reading_saved(self.path, ENCODING):
-            return FeatureEncoding(**self._read(ENCODING)[0])
+            divisors, names = self._read(ENCODING)
+            return FeatureEncoding(divisors["node"], divisors["edge"], names)
 
     def read_stage(self, stage: str) -> tuple[dict[str, Tensor], list[Record]]:
         """A finished stage's best weights, and its epochs."""

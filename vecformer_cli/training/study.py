@@ -11,11 +11,12 @@ from pydantic import BaseModel, TypeAdapter
 from vecformer_cli.core import VecformerError
 from vecformer_cli.models.budget import spell_budget
 from vecformer_cli.training import folders
+from vecformer_cli.training import run as runs
+from vecformer_cli.training.folders import PAGE, STUDY
 from vecformer_cli.training.result import Comparison
 from vecformer_cli.training.storage import write_json
 
-STUDY, RESULTS = "comparison.json", "results.json"
-CSV, MARKDOWN, LATEX, PAGE = "results.csv", "results.md", "results.tex", "report.html"
+RESULTS, CSV, MARKDOWN, LATEX = (f"results.{ending}" for ending in ("json", "csv", "md", "tex"))
 
 
 class Study(BaseModel):
@@ -25,6 +26,7 @@ class Study(BaseModel):
     seeds: int
     layers: list[dict[str, Any]]  # the user's settings, later ones winning
     data_dir: Path | None
+    finished: bool = False
     memory_mb: dict[str, int] = {}  # by run; a resumed comparison cannot measure it again
 
     @classmethod
@@ -49,14 +51,18 @@ def resume_command(folder: Path) -> str:
 
 def newest_unfinished() -> Path:
     for folder in folders.numbered():
-        if (folder / STUDY).exists() and not (folder / RESULTS).exists():
+        if (folder / STUDY).exists() and not Study.open(folder).finished:
             return folder
     raise VecformerError(
         f"No unfinished comparison is under {folders.RUNS}/. Name one with --out, or leave out --resume."
     )
 
 
-def discard_results(folder: Path) -> None:
+def discard(folder: Path) -> None:
+    """Delete a comparison's results, and the runs of the one that is there."""
+    if (folder / STUDY).exists():
+        for path in folder.glob("*-seed*"):
+            runs.discard(path)
     for name in (RESULTS, CSV, MARKDOWN, LATEX, PAGE):
         (folder / name).unlink(missing_ok=True)
 
