@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from measure import RESULTS, finetune, machine
 
-SEEDS = {"citeseer-ood": 5, "cora-ood": 5, "photo": 3}
+SEEDS = {"citeseer-ood": 5, "cora-ood": 5}  # 3 on any other
 
 
 def summary(runs: list[dict[str, Any]]) -> str:
@@ -24,7 +24,7 @@ def summary(runs: list[dict[str, Any]]) -> str:
 
 def main(
     data_dir: Annotated[Path, typer.Option(help="A folder of the benchmarks' files.")],
-    datasets: str = ",".join(SEEDS),
+    datasets: str = "citeseer-ood,photo",
     models: str = "vecformer,vecformer-paper,gat",
     out: Path = RESULTS / "accuracy.jsonl",
 ) -> None:

@@ -1,6 +1,6 @@
-"""VecFormer's second stage from stock PyG and torch layers, in fp32: the peer in epoch_speed.py.
+"""VecFormer's second stage and GraphTrans from stock PyG and torch layers, in fp32: epoch_speed.py's peer.
 
-    python benchmarks/stock_pyg.py ROOT DATASET vecformer EPOCHS
+    python benchmarks/stock_pyg.py ROOT DATASET vecformer|graphtrans EPOCHS
 
 ROOT is a writable PyG data folder. It prints JSON with the median seconds per epoch after a warm-up one.
 """
@@ -15,15 +15,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric import datasets
-from torch_geometric.nn import GATConv
+from torch_geometric.data import Data
+from torch_geometric.loader import DataLoader
+from torch_geometric.nn import GATConv, GCNConv
+from torch_geometric.utils import to_dense_batch
 
 WIDTH, LAYERS, CODES, TOKENS, DROPOUT = 256, 2, 256, 64, 0.3
-DATASETS = {
-    "pubmed": (datasets.Planetoid, "PubMed"),
-    "photo": (datasets.Amazon, "Photo"),
-    "computers": (datasets.Amazon, "Computers"),
-    "cs": (datasets.Coauthor, "CS"),
-    "physics": (datasets.Coauthor, "Physics"),
+DATASETS = {  # PyG's loader, the folder, and the model that is timed on it
+    "pubmed": (datasets.Planetoid, "PubMed", "vecformer"),
+    "photo": (datasets.Amazon, "Photo", "vecformer"),
+    "computers": (datasets.Amazon, "Computers", "vecformer"),
+    "cs": (datasets.Coauthor, "CS", "vecformer"),
+    "physics": (datasets.Coauthor, "Physics", "vecformer"),
+    "nci1": (datasets.TUDataset, "NCI1", "graphtrans"),
+    "nci109": (datasets.TUDataset, "NCI109", "graphtrans"),
 }
 
 
@@ -43,11 +48,11 @@ class StockVecFormer(nn.Module):
         alpha_1, alpha_2 = self.phi(torch.cat([f, s], 1)).chunk(2, 1)
         return alpha_1 * f + alpha_2 * s
 
-    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        h = self.embed(x)
+    def forward(self, graph: Data) -> Tensor:
+        h = self.embed(graph.x)
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):
             h = self.dropout(h)
-            h = F.relu(norm(h + convolution(h, edge_index)))
+            h = F.relu(norm(h + convolution(h, graph.edge_index)))
         g = self.fuse(*(F.softmax(h @ codes.T, 1) @ codes for codes in self.codebooks))
         f_t, s_t = (mix @ codes for mix, codes in zip(self.projections, self.codebooks, strict=True))
         g_t = self.fuse(f_t.repeat_interleave(TOKENS, 0), s_t.repeat(TOKENS, 1))
@@ -56,18 +61,49 @@ class StockVecFormer(nn.Module):
         return self.classify(self.dropout(F.scaled_dot_product_attention(q, k, v)[0, 0] + g))
 
 
+class StockGraphTrans(nn.Module):
+    """The small NCI model: 5 GCN layers and 3 transformer layers of width 128, on padded batches."""
+
+    def __init__(self, features: int, classes: int, width: int = 128, dropout: float = 0.1) -> None:
+        super().__init__()
+        self.embed, self.project = nn.Linear(features, width), nn.Linear(width, width)
+        self.convolutions = nn.ModuleList(GCNConv(width, width) for _ in range(5))
+        self.after = nn.ModuleList(
+            nn.Sequential(nn.BatchNorm1d(width), nn.ReLU(), nn.Dropout(dropout)) for _ in self.convolutions
+        )
+        self.cls, self.norm = nn.Parameter(torch.randn(width)), nn.LayerNorm(width)
+        self.transformer = nn.TransformerEncoder(
+            nn.TransformerEncoderLayer(width, 4, 2 * width, dropout, batch_first=True), 3, nn.LayerNorm(width)
+        )
+        self.classify = nn.Linear(width, classes)
+
+    def forward(self, graphs: Data) -> Tensor:
+        h = self.embed(graphs.x)
+        for convolution, after in zip(self.convolutions, self.after, strict=True):
+            h = after(convolution(h, graphs.edge_index))
+        nodes, is_real = to_dense_batch(self.project(h), graphs.batch)
+        tokens = self.norm(torch.cat([self.cls.expand(len(nodes), 1, -1), nodes], 1))
+        is_padding = ~F.pad(is_real, (1, 0), value=True)
+        return self.classify(self.transformer(tokens, src_key_padding_mask=is_padding)[:, 0])
+
+
 def time_epochs(root: str, name: str, model_name: str, epochs: str) -> dict[str, float]:
-    loader, folder = DATASETS[name]
+    loader, folder, _ = DATASETS[name]
     dataset = loader(root, folder)
-    graph = dataset[0]
-    model = {"vecformer": StockVecFormer}[model_name](dataset.num_features, dataset.num_classes)
+    kind = {"vecformer": StockVecFormer, "graphtrans": StockGraphTrans}[model_name]
+    model = kind(dataset.num_features, dataset.num_classes)
     optimiser = torch.optim.Adam(model.parameters())
-    train = torch.randperm(graph.num_nodes)[: int(0.6 * graph.num_nodes)]
+    train: Tensor | slice = slice(None)
+    if len(dataset) == 1:
+        batches, train = [dataset[0]], torch.randperm(len(dataset.y))[: int(0.6 * len(dataset.y))]
+    else:
+        batches = DataLoader(dataset.shuffle()[:0.8], batch_size=128, shuffle=True)
     stamps = []
     for _ in range(int(epochs) + 1):
-        optimiser.zero_grad()
-        F.cross_entropy(model(graph.x, graph.edge_index)[train], graph.y[train]).backward()
-        optimiser.step()
+        for batch in batches:
+            optimiser.zero_grad()
+            F.cross_entropy(model(batch)[train], batch.y[train]).backward()
+            optimiser.step()
         stamps.append(time.perf_counter())
     return {
         "seconds_per_epoch": statistics.median(end - start for start, end in pairwise(stamps)),

@@ -46,7 +46,7 @@ def assert_near(got, expected, share):
 def test_readout_equals_the_equations_in_output_and_every_gradient(device, nodes, tokens, sharpness, skip):
     torch.manual_seed(0)
     options = TokenAttentionOptions(
-        codes=(11, 6), tokens=tokens, temperature=0.5, dropout=0, encoder_skip=skip
+        codes=(11, 6), tokens=tokens, temperature=0.5, dropout=0, standardise=False, encoder_skip=skip
     )
     fast = TokenAttentionReadout(10, Task.of_classes("abc"), options).to(device)
     with torch.no_grad():

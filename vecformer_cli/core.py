@@ -137,7 +137,7 @@ class Stage(Options):
     """The validation metric that picks the best epoch: the dataset's first, a name, or `none` (the last)."""
     patience: int = Field(100, ge=0)
     """Stop after this many epochs without a better score. 0 never stops early."""
-    lr: float = Field(0.005, gt=0, le=1e30)
+    lr: float = Field(0.002, gt=0, le=1e30)
     schedule: Literal["constant", "cosine"] = "constant"
     """`cosine` lowers the rate each epoch, towards 0 at the epoch limit."""
     weight_decay: float = Field(5e-4, ge=0, le=1e30)

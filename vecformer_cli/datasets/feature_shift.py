@@ -24,7 +24,8 @@ class FeatureShift(Loader):
     """A citation graph in six copies with generated spurious features; three copies are held out."""
 
     # Scaled by their maximum, the ten dense columns outweigh the sparse words, and their shift with them.
-    settings: ClassVar = {"scale": "rms"}
+    # All three were chosen on validation nodes.
+    settings: ClassVar = {"scale": "rms", "dropout": 0.5, "lr": 0.005}
 
     def load(self, seed: int) -> Dataset:
         words, edges, labels = open_planetoid(self.name.removesuffix("-ood"), self.data_dir)

@@ -23,7 +23,10 @@ _TABLE_5 = {
 VECFORMER = Preset("gat", "token-attention", by_dataset=_TABLE_5)
 VECFORMER_PAPER = replace(
     VECFORMER,
-    settings={"residual": True, "encoder_skip": False, "structure_weighting": "uniform", "spread_weight": 0},
+    settings={
+        **{"residual": True, "standardise": False, "encoder_skip": False},
+        **{"structure_weighting": "uniform", "spread_weight": 0},
+    },
 )
 
 GAT, GCN, GIN, MLP, SAGE = (Preset(name, "linear", "mean") for name in ("gat", "gcn", "gin", "mlp", "sage"))

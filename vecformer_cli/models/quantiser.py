@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from vecformer_cli.models.encoders.norms import BatchNorm
 from vecformer_cli.ops.dense import linear
 
 
@@ -42,6 +43,7 @@ class TokenFusion(nn.Module):
 
 
 class Tokens(NamedTuple):
+    h: Tensor  # what was quantised
     feature: Tensor  # f
     structure: Tensor  # s
     graph: Tensor  # g
@@ -52,12 +54,15 @@ class Tokens(NamedTuple):
 class Quantiser(nn.Module):
     """Equations 6 and 7: each node's feature token and structure token, and their fusion."""
 
-    def __init__(self, width: int, codes: tuple[int, int], temperature: float) -> None:
+    def __init__(self, width: int, codes: tuple[int, int], temperature: float, standardise: bool) -> None:
         super().__init__()
+        # After a ReLU all nodes share one large component, which would pick the same codes for each.
+        self.standardise = BatchNorm(width, affine=False) if standardise else nn.Identity()
         self.feature, self.structure = (SoftVQ(size, width, temperature) for size in codes)
         self.fusion = TokenFusion(width)
 
     def forward(self, h: Tensor) -> Tokens:
+        h = self.standardise(h)
         f, feature_assignment = self.feature(h)
         s, structure_assignment = self.structure(h)
-        return Tokens(f, s, self.fusion(f, s), feature_assignment, structure_assignment)
+        return Tokens(h, f, s, self.fusion(f, s), feature_assignment, structure_assignment)

@@ -29,7 +29,7 @@ class WidthOptions(Options):
 
 class StackOptions(WidthOptions):
     layers: int = Field(2, ge=1, le=256)
-    dropout: float = Field(0.5, ge=0, lt=1)
+    dropout: float = Field(0.3, ge=0, lt=1)
     norm: Literal["layer", "batch", "none"] = "layer"
     residual: bool = True
     virtual_node: bool = False

@@ -9,7 +9,7 @@ from vecformer_cli.ops.dense import Dropout, Linear
 
 
 class LinearOptions(Options):
-    dropout: float = Field(0.5, ge=0, lt=1)
+    dropout: float = Field(0.3, ge=0, lt=1)
 
 
 class LinearReadout(Readout):

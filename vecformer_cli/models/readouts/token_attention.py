@@ -1,6 +1,7 @@
 """VecFormer's readout (Zhou et al., 2026, doi:10.1145/3774904.3792453): equations 9-12.
 
-One departure, `encoder_skip`: the encoder's output H is added to Z. Without it everything that the
+Two departures, each an option. `standardise` gives the encoder's output H zero mean and unit variance
+over the nodes before it is quantised. `encoder_skip` adds H to Z; without it everything that the
 classifier sees has passed through the quantiser.
 """
 
@@ -42,6 +43,7 @@ class TokenAttentionOptions(LinearOptions):
         64,
     )  # Nf, Ns
     temperature: float = Field(1.0, gt=0)
+    standardise: bool = True
     encoder_skip: bool = True
     pooling: Pooling = "mean"  # of Z over each graph, in a graph task
 
@@ -87,7 +89,7 @@ class TokenAttentionReadout(Readout):
     def __init__(self, width: int, task: Task, options: TokenAttentionOptions) -> None:
         super().__init__()
         self.options, self.per_node = options, task.level == "node"
-        self.quantiser = Quantiser(width, options.codes, options.temperature)
+        self.quantiser = Quantiser(width, options.codes, options.temperature, options.standardise)
         self.attention = TokenAttention(width, options.codes, options.tokens)
         self.classifier = LinearReadout(width, task, options)
 

@@ -65,8 +65,8 @@ class Reconstruction(Objective):
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         options: ReconstructionOptions = self.options
-        h = self.model.get_submodule("encoder")(batch)
-        f, s, g, feature_assignment, structure_assignment = self.model.get_submodule("readout.quantiser")(h)
+        encoder, quantiser = map(self.model.get_submodule, ("encoder", "readout.quantiser"))
+        h, f, s, g, feature_assignment, structure_assignment = quantiser(encoder(batch))
         self.log(**code_use("feature", feature_assignment), **code_use("structure", structure_assignment))
         y_hat, h_hat = self.structure_decoder(s).float(), self.graph_decoder(g).float()
         with torch.autocast(h.device.type, enabled=False):  # these losses subtract nearly equal numbers
