@@ -7,6 +7,9 @@ from torch import Tensor, nn
 
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 _FEWEST_ROWS_FOR_ONEDNN = 2048  # below this its set-up costs more than it saves
+# oneDNN compiles code for each new shape. Batches of graphs never repeat one, so small inputs are
+# padded to a multiple of this many rows; larger ones dwarf the compilation.
+_ROW_MULTIPLE, _MOST_PADDED_ROWS = 256, 6144
 _LEVELS = 2**16  # dropout rates are rounded to a multiple of 1 / _LEVELS
 
 
@@ -15,6 +18,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     in_fp32_on_cpu = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if not (_ONEDNN and in_fp32_on_cpu and x.ndim == 2 and len(x) >= _FEWEST_ROWS_FOR_ONEDNN):
         return F.linear(x, weight, bias)
+    if len(x) < _MOST_PADDED_ROWS and len(x) % _ROW_MULTIPLE:
+        padding = x.new_zeros(-len(x) % _ROW_MULTIPLE, x.shape[1])
+        return linear(torch.cat([x, padding]), weight, bias)[: len(x)]
     # A 1×1 convolution is the public way to oneDNN's matrix product, which on AMD cores is
     # over twice as fast as MKL's. The channels-last view of the rows needs no copy.
     image = x.contiguous().view(1, len(x), 1, -1).permute(0, 3, 1, 2)
