@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -123,7 +124,9 @@ def test_tu_benchmarks_equal_pygs(data_dir, name):
     [
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: "\n" + text.replace("\n", "\n\n"),
-        lambda text: text.replace(", ", ";"),
+        lambda text: text.replace(", ", ";") + ";\n",
+        lambda text: text.replace(", ", " "),
+        lambda text: re.sub(r" ?(-?\d+)", r'"\1"', text),
         lambda text: text.replace(", ", "\t").rstrip(),
     ],
 )
@@ -158,7 +161,10 @@ def test_tu_graphs_without_features_get_degrees_and_may_be_a_regression(cli):
         ({"graph_labels": CLEAN["graph_labels"][1:]}, "79 rows where 80"),
         ({"graph_labels": np.ones(80, int)}, "one class"),
         ({"graph_indicator": CLEAN["graph_indicator"] - 1}, "from 1, without gaps"),
-        ({"graph_indicator": []}, "from 1, without gaps"),
+        ({"A": []}, "is empty"),
+        ({"node_attributes": np.full(len(CLEAN["node_labels"]), "1,5;2,5")}, "'1,5'"),
+        ({"node_attributes": np.full(len(CLEAN["node_labels"]), "1.5,")}, "column 2"),
+        ({"graph_labels": ["#N/A", *CLEAN["graph_labels"]]}, "'#N/A'"),
         ({"A": CLEAN["A"] - 1}, "names node 0"),
         ({"A": [[1, 2], [1, 200]]}, "edge number 2 joins two graphs"),
         ({"A": [["from", "to"]]}, "TOY_A.txt"),

@@ -30,8 +30,10 @@ def reading(path: object, fix: str = "Mend or replace it.") -> Iterator[None]:
 
 def whole_numbers(values: Any, what: str) -> np.ndarray:
     values = np.asarray(values)
-    if values.dtype.kind not in "iuf" or (values.dtype.kind == "f" and (values % 1 != 0).any()):
-        raise ValueError(f"{what} must be whole numbers")
+    if values.dtype.kind not in "iuf":
+        raise ValueError(f"{what} must be whole numbers, not {values.dtype.name}")
+    if values.dtype.kind == "f" and len(odd := values[np.isinf(values) | (values != values.round())]):
+        raise ValueError(f"{what} must be whole numbers, not {odd[0]}")
     return values.astype(np.int64)
 
 

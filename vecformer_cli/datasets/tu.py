@@ -4,7 +4,6 @@ NAME_A.txt lists the edges and NAME_graph_indicator.txt each node's graph, both 
 nodes and edges become one-hot columns, after their attributes.
 """
 
-import warnings
 from pathlib import Path
 from typing import ClassVar
 
@@ -77,11 +76,17 @@ class _Files:
         if not self.has(part):
             raise VecformerError(f"{self.folder} has no file {self.prefix}_{part}.txt. Add it.")
         file = self.files[f"{self.prefix}_{part}.txt"]
-        with reading(file), file.open(encoding="utf-8-sig") as lines, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "loadtxt: input contained no data")
-            values = np.loadtxt((line.replace(",", " ").replace(";", " ") for line in lines), ndmin=2)
-            if columns and not len(values):
-                values = values.reshape(0, columns)
+        with reading(file, "It must hold only numbers, with decimal points, separated by commas."):
+            lines = [
+                line for line in file.read_text(encoding="utf-8-sig").splitlines() if line.strip(" \t,;")
+            ]
+            if not lines:
+                raise ValueError("it is empty")
+            # One separator per file, so that a decimal comma beside semicolons is not taken for another.
+            separator = next((mark for mark in ";\t," if mark in lines[0].strip()), None)
+            values = np.loadtxt(
+                map(str.strip, lines), delimiter=separator, comments=None, quotechar='"', ndmin=2
+            )
             if rows is not None and len(values) != rows:
                 raise ValueError(f"it has {len(values)} rows where {rows} are needed")
             if columns and values.shape[1] != columns:
@@ -125,10 +130,10 @@ class _Files:
     def _features(self, of: str, rows: int, options: TUOptions) -> tuple[Matrix | None, list[str]]:
         """The columns and their names."""
         blocks, names = [], []
-        if options.attributes and self.has(f"{of}_attributes") and rows:
+        if options.attributes and self.has(f"{of}_attributes"):
             blocks.append(sp.csr_array(self.table(f"{of}_attributes", rows, whole=False)))
             names += [f"attribute {column + 1}" for column in range(blocks[0].shape[1])]
-        if self.has(f"{of}_labels") and rows:
+        if self.has(f"{of}_labels"):
             for column, labels in enumerate(self.table(f"{of}_labels", rows).T):
                 values, codes = np.unique(labels, return_inverse=True)
                 blocks.append(one_hot(codes[:, None], [len(values)]))
