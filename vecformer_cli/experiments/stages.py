@@ -10,6 +10,7 @@ from vecformer_cli.experiments.job import Job
 from vecformer_cli.training.folders import MANIFEST, damaged
 from vecformer_cli.training.inference import NotFiniteError
 from vecformer_cli.training.loop import Monitor, Record, StageTrainer, is_trainable
+from vecformer_cli.training.machine import running_on
 from vecformer_cli.training.run import Run
 
 log = logging.getLogger(__name__)
@@ -89,7 +90,8 @@ def run_stages(run: Run, job: Job, on_epoch: OnEpoch | None) -> None:
             log.info("Resuming %s after epoch %d.", name, len(trainer.history))
         run.restart_log(records + trainer.history)
         try:
-            _train(run, job, trainer, on_epoch)
+            with running_on(job.machine):  # per stage, so that each hands its memory back
+                _train(run, job, trainer, on_epoch)
         except NotFiniteError as error:
             keep = f" --from {run.shell_path}" if records and name not in run.pretraining_stages else ""
             rate = "--lr" if name == run.manifest.stages[-1] else f"--set {name}.lr"

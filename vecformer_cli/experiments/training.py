@@ -102,7 +102,7 @@ def _start(request: Request, source: Path | None, folder: Path | None, force: bo
     )
     suffix = "pretrain" if request.verb == "pretrain" else ""
     folder = folder or folders.new_numbered(Path(plan.run.dataset).stem, plan.model_name, suffix)
-    with running_on(job.machine), folders.locked(folder):
+    with folders.locked(folder):
         folders.require_free(folder, force, folders.MANIFEST)  # another process may have been quicker
         run = Run.create(folder, manifest, job.split, job.encoding, parent.run if parent else None)
         return _carry_out(run, job, request)
@@ -165,7 +165,7 @@ def _resume(request: Request, run: Run, source: Path | None) -> Result:
     plan.settings.check_all_used(plan.model_name)
     require_same_settings(run, plan)  # now with those of the dataset
     require_same_data(run, dataset)
-    with running_on(machine), folders.locked(run.path):
+    with folders.locked(run.path):
         return _carry_out(run, Job(plan, dataset, run.split(), run.encoding(), machine), request)
 
 
@@ -182,7 +182,8 @@ def _carry_out(run: Run, job: Job, request: Request) -> Result:
             job.machine,
         )
         run_stages(run, job, request.on_epoch)
-        result = summarise(run, job)
+        with running_on(job.machine):
+            result = summarise(run, job)
         run.write_result(result)
     except KeyboardInterrupt:
         log.warning("Interrupted. Continue with: %s", request.resume_command or run.resume_command)

@@ -1,5 +1,7 @@
 """Drop-in forms of torch's linear map and dropout that are several times faster on a CPU."""
 
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -33,10 +35,23 @@ def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
         return F.dropout(x, rate, training)
     # torch draws one double per element, on one thread; here a 64-bit draw serves four elements.
     words = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw((x.numel() + 3) // 4)
-    levels = torch.from_numpy(words.view(np.int16))[: x.numel()].view(x.shape)
     dropped = min(round(rate * _LEVELS), _LEVELS - 1)
-    kept = torch.ge(levels, dropped - _LEVELS // 2, out=x.new_empty(x.shape))
-    return x * kept.mul_(_LEVELS / (_LEVELS - dropped))
+    kept = np.greater_equal(words.view(np.int16)[: x.numel()], dropped - _LEVELS // 2)
+    return _Mask.apply(x, torch.from_numpy(kept.view(np.uint8)).view(x.shape), _LEVELS / (_LEVELS - dropped))
+
+
+class _Mask(torch.autograd.Function):
+    """x · kept · scale, holding one byte per element for the backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, kept: Tensor, scale: float) -> Tensor:
+        ctx.save_for_backward(kept)
+        ctx.scale = scale
+        return kept.to(x.dtype).mul_(scale).mul_(x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return _Mask.apply(grad, *ctx.saved_tensors, ctx.scale), None, None
 
 
 class Linear(nn.Linear):
