@@ -21,6 +21,11 @@ def settings_of(run):
     return json.loads((Path(run) / "run.json").read_text())["settings"]
 
 
+def parameters_in(path):
+    """Without the running statistics, which no optimiser sets."""
+    return {name: value for name, value in load_file(path).items() if ".standardise." not in name}
+
+
 def test_each_command_names_the_next_and_the_chain_learns_the_bundled_shift(cli):
     def next_command(outcome):
         assert outcome.code == 0, outcome.stderr
@@ -85,7 +90,7 @@ def test_every_model_learns_and_evaluates_to_the_same_scores(cli, graph, model, 
 @pytest.mark.parametrize("encoder", registry.encoders.names())
 def test_any_encoder_goes_with_any_readout(cli, graph, encoder, readout):
     result = cli.json("finetune", "--dataset", graph, "--encoder", encoder, "--readout", readout, *SMALL)
-    weights = load_file(Path(result["run"], "weights-finetune.safetensors"))
+    weights = parameters_in(Path(result["run"], "weights-finetune.safetensors"))
     assert result["params"] == sum(tensor.numel() for tensor in weights.values())
 
 
@@ -114,8 +119,8 @@ def test_from_starts_at_the_pretrained_weights_and_may_change_the_rest(cli, grap
         *("--set", "trainable=readout.attention.*,readout.classifier.*"),
     )
     before, after = (
-        load_file("first/weights-pretrain.safetensors"),
-        load_file("second/weights-finetune.safetensors"),
+        parameters_in("first/weights-pretrain.safetensors"),
+        parameters_in("second/weights-finetune.safetensors"),
     )
     kept = {name for name in before if torch.equal(before[name], after[name])}
     assert kept == {name for name in before if name.startswith(("encoder.", "readout.quantiser."))}

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Annotated, Any
@@ -78,6 +79,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     logger = logging.getLogger("vecformer_cli")
     logger.handlers, logger.propagate = [NoteHandler()], False
     logger.setLevel(logging.INFO)
+    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")  # PyG's import, on torch 2.14
     try:
         app(arguments, prog_name="vecformer")
     except (VecformerError, OSError, MemoryError) as error:

@@ -77,7 +77,11 @@ def per_class_scores(predictions: Predictions) -> dict[str, dict[str, float]]:
 
     names = predictions.task.outputs
     columns = precision_recall_fscore_support(
-        predictions.y, predictions.logits.argmax(1), labels=torch.arange(len(names)), zero_division=0
+        predictions.y,
+        predictions.logits.argmax(1),
+        labels=torch.arange(len(names)),
+        average=None,
+        zero_division=0,
     )
     return {
         name: {
