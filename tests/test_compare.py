@@ -63,6 +63,16 @@ def test_every_model_meets_500k(model, dataset, features, level, grow):
     assert count_parameters(plan.build_model(Widths(features), task)) == pytest.approx(500_000, rel=0.03)
 
 
+@pytest.mark.parametrize("budget", ["50k", "100k", "200k", "800k", "1.3m"])
+@pytest.mark.parametrize("model", ["transformer", "graphtrans-gcn", "graphtrans-gin"])
+def test_attention_heads_do_not_make_a_model_miss_its_budget(cli, collection, model, budget):
+    result = cli.json(
+        "finetune", "--dataset", collection, "--model", model, "--params", budget, "--epochs", 1
+    )
+    assert result["params"] == pytest.approx(parse_budget(budget), rel=0.03)
+    assert cli.json("evaluate", result["run"]) == result
+
+
 def test_finetune_grows_the_depth_alone_and_the_run_opens_again(cli, graph):
     flags = ["--model", "gcn", "--hidden", 10, "--params", "3k", "--grow", "depth", "--epochs", 1]
     result = cli.json("finetune", "--dataset", graph, *flags)
@@ -341,6 +351,7 @@ def test_a_run_has_a_page(cli, verb):
     np.savez("graph.npz", **arrays)
     run = cli.json(verb, "--dataset", "graph.npz", *SMALL)["run"]
     page = Page(Path(cli.json("report", run)["report"]).read_text(encoding="utf-8"))
+    assert "pretrain: 3 epochs" in page.text
     assert "codes in use" in page.text and "script" not in page.tags
     assert verb == "pretrain" or "<script>x</script>" in page.text
 

@@ -138,7 +138,7 @@ class Plan:
     def model_options(self) -> dict[str, Any]:
         return {key: value for section in self._parts for key, value in self.settings.sections[section]}
 
-    def resize(self, values: Mapping[str, int]) -> None:
+    def resize(self, values: Mapping[str, float]) -> None:
         """Set options of the model, over all other settings."""
         self._size.values.update(values)
         for section, part in self._parts.items():

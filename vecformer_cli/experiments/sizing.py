@@ -9,6 +9,9 @@ WIDTH = "hidden"
 DEPTHS = ("layers", "attention_layers")  # the first of these that a model has is the one that grows
 
 
+FEEDFORWARD = "feedforward"
+
+
 def _depth_key(plan: Plan) -> str:
     return next((key for key in DEPTHS if key in plan.model_options()), DEPTHS[0])
 
@@ -49,12 +52,27 @@ def size_to_budget(plan: Plan, features: Widths, task: Task) -> None:
     )
     if nearest is None:  # no shape is valid, for a reason that has nothing to do with the budget
         raise faults[0]
+    may_trim = grow != "depth" and FEEDFORWARD in options and not plan.settings.is_set_by_user(FEEDFORWARD)
+    if may_trim and abs(nearest - budget) > TOLERANCE * budget:
+        nearest = _trim_feedforward(plan, features, task, budget - nearest)
     if abs(nearest - budget) > TOLERANCE * budget:
         raise VecformerError(
             f"{plan.model_name} cannot come within {TOLERANCE:.0%} of {spell_budget(budget)} parameters with "
             f"--grow {grow}. The nearest it can is {nearest:,}, at {describe_shape(plan)}. "
             "Change --params or --grow."
         )
+
+
+def _trim_feedforward(plan: Plan, features: Widths, task: Task, missing: int) -> int:
+    """Attention heads make a width's steps coarse. The count is linear in the feed-forward ratio."""
+
+    def count(ratio: float) -> int:
+        plan.resize({FEEDFORWARD: ratio})
+        return count_parameters(plan.build_model(features, task))
+
+    ratio = plan.model_options()[FEEDFORWARD]
+    change = missing / (count(ratio + 1) - count(ratio))
+    return count(round(max(ratio + min(change, 1), 1), 3))
 
 
 def count_input_parameters(plan: Plan, features: Widths, task: Task) -> int:

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-Scores = dict[str, float]
+Scores = dict[str, int | float]  # both, so that a count is read back as a count
 
 
 @dataclass(frozen=True)

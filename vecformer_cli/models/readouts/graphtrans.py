@@ -24,7 +24,7 @@ MOST_STORED_WEIGHTS = 2**28  # attention dropout stores each layer's weights thr
 class GraphTransOptions(Options):
     attention_layers: int = Field(3, ge=1, le=256)
     heads: int = Field(4, ge=1)
-    feedforward: int = Field(2, ge=1, le=64)  # as a multiple of the width
+    feedforward: float = Field(2, ge=1, le=64)  # as a multiple of the width
     dropout: float = Field(0.1, ge=0, lt=1)
     attention_dropout: float = Field(0.1, ge=0, lt=1)
     max_nodes: int = Field(50_000, ge=1)
@@ -35,8 +35,8 @@ class TransformerLayer(nn.Module):
         super().__init__()
         self.heads, self.attention_dropout = options.heads, options.attention_dropout
         self.query, self.key, self.value, self.merge = (Linear(width, width) for _ in range(4))
-        self.expand = Linear(width, options.feedforward * width)
-        self.contract = Linear(options.feedforward * width, width)
+        self.expand = Linear(width, round(options.feedforward * width))
+        self.contract = Linear(round(options.feedforward * width), width)
         self.after_attention, self.after_feedforward = nn.LayerNorm(width), nn.LayerNorm(width)
         self.dropout = Dropout(options.dropout)
 
