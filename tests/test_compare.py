@@ -261,6 +261,15 @@ def test_force_leaves_no_old_run_for_a_later_resume(cli, graph):
         assert {cli.json("evaluate", f"out/{run}")["params"] for run in model["runs"]} == {model["params"]}
 
 
+def test_force_keeps_the_users_own_runs_in_the_folder(cli, graph):
+    command = ["compare", "--dataset", graph, "--models", "gcn", *QUICK, "--out", "out"]
+    cli.json(*command)
+    mine = ["out/mine-seed0", "out/gcn-seed0-kept"]
+    before = [contents(shutil.copytree("out/gcn-seed0", folder)) for folder in mine]
+    cli.json(*command, "--force")
+    assert [contents(folder) for folder in mine] == before
+
+
 def test_a_refused_command_loses_nothing_and_moved_data_is_found(cli, graph):
     scores = cli.json("compare", "--dataset", graph, "--models", "gcn", *QUICK, "--out", "out")["models"][0][
         "scores"

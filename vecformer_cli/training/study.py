@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import shlex
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -59,10 +61,14 @@ def newest_unfinished() -> Path:
 
 
 def discard(folder: Path) -> None:
-    """Delete a comparison's results, and the runs of the one that is there."""
-    if (folder / STUDY).exists():
-        for path in folder.glob("*-seed*"):
-            runs.discard(path)
+    """Delete a comparison's results and its own runs. Other runs in the folder stay."""
+    with suppress(VecformerError):  # none is here, or nothing says which runs were its own
+        study = Study.open(folder)
+        for model, budget in product(study.models, study.budgets):
+            prefix = run_name(model, budget, 0).removesuffix("0")
+            for path in folder.glob(f"{prefix}*"):
+                if path.name.removeprefix(prefix).isdecimal():
+                    runs.discard(path)
     for name in (RESULTS, CSV, MARKDOWN, LATEX, PAGE):
         (folder / name).unlink(missing_ok=True)
 
