@@ -1,6 +1,7 @@
 import json
 import os
 import socket
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ REPOSITORY = Path(__file__).parent.parent
 BENCHMARK_FILES = Path(
     os.environ.get("VECFORMER_DATA") or REPOSITORY.parent / "shared" / "datasets"
 ).absolute()
+PROGRAM = (sys.executable, "-m", "vecformer_cli")
 SMALL = ("--hidden", 16, "--codes", "8x6", "--tokens", "4x3", "--pretrain-epochs", 3, "--epochs", 5)
 
 

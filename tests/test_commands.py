@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import SMALL, contents, generated_arrays, history
+from conftest import PROGRAM, SMALL, contents, generated_arrays, history
 from safetensors.torch import load_file
 
 from vecformer_cli import experiments, registry
@@ -241,16 +241,7 @@ def test_progress_is_plain_lines_in_a_log(cli, graph):
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 def test_progress_is_live_in_a_terminal(cli, graph):
     screen, terminal = os.openpty()
-    command = [
-        sys.executable,
-        "-m",
-        "vecformer_cli",
-        "finetune",
-        "--dataset",
-        graph,
-        *map(str, SMALL),
-        "--json",
-    ]
+    command = [*PROGRAM, "finetune", "--dataset", graph, *map(str, SMALL), "--json"]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"}
     ) as process:

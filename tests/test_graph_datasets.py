@@ -6,14 +6,23 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from conftest import SMALL, assert_same_run, counts, generated_tu_files, history, interrupted, load, write_tu
+from conftest import (
+    PROGRAM,
+    SMALL,
+    assert_same_run,
+    counts,
+    generated_tu_files,
+    history,
+    interrupted,
+    load,
+    write_tu,
+)
 from safetensors.torch import load_file
 from torch_geometric.io import read_tu_data
 
@@ -256,16 +265,7 @@ def test_ogb_neither_phones_home_nor_prompts_nor_reads_its_cache(cli):
         Path("data/ogbg_molhiv/processed", cache).write_text("not a pickle")
     Path("site").mkdir()
     Path("site/outdated.py").write_text("open('imported', 'w')")
-    command = [
-        sys.executable,
-        "-m",
-        "vecformer_cli",
-        "finetune",
-        "--dataset",
-        "ogbg-molhiv",
-        "--data-dir",
-        "data",
-    ]
+    command = [*PROGRAM, "finetune", "--dataset", "ogbg-molhiv", "--data-dir", "data"]
     subprocess.run(
         [*command, *map(str, SMALL)],
         stdin=subprocess.DEVNULL,

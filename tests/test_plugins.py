@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import REPOSITORY, SMALL, assert_same_run, history, interrupted
+from conftest import PROGRAM, REPOSITORY, SMALL, assert_same_run, history, interrupted
 
 from vecformer_cli import experiments
 
@@ -19,7 +19,7 @@ def test_an_installed_outside_plugin_is_listed_and_trains(cli, graph):
     )
 
     def vecformer(*arguments):
-        command = [sys.executable, "-m", "vecformer_cli", *map(str, arguments), "--json"]
+        command = [*PROGRAM, *map(str, arguments), "--json"]
         return json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": "site"}))
 
     assert "diffusion" in vecformer("list")["encoders"]

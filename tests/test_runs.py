@@ -5,13 +5,12 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import SMALL, assert_same_run, contents, generated_arrays, history, interrupted
+from conftest import PROGRAM, SMALL, assert_same_run, contents, generated_arrays, history, interrupted
 
 from vecformer_cli import experiments
 from vecformer_cli.experiments import stages
@@ -29,7 +28,7 @@ def test_a_killed_process_resumes_to_where_an_unbroken_one_ends(cli, name, after
     command = ["finetune", *map(str, SMALL), "--pretrain-epochs", "40", "--epochs", "100", "--patience", "0"]
     log = Path("broken/metrics.jsonl")
     with subprocess.Popen(
-        [sys.executable, "-m", "vecformer_cli", *command, "--out", "broken"],
+        [*PROGRAM, *command, "--out", "broken"],
         stderr=subprocess.PIPE,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell ignores it

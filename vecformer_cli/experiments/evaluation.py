@@ -43,10 +43,11 @@ def evaluate(
     plan = Plan(on_top_of(saved, user_layers(None, None, given)))
     machine = Machine(choose_device(gpu), plan.run.precision)
     data = plan.load_dataset(choose_data_dir(data_dir, saved))
+    encoding = saved.encoding()
     if dataset is None:
         require_same_data(saved, data)
-    encoding = saved.encoding()
-    encoding.apply(data.graph, data.feature_names)  # features that do not fit are the first thing to say
+    else:  # features that do not fit are the first thing to say
+        encoding.apply(data.graph, data.feature_names)
     rows = _split_to_score(saved, data, plan.run.split if split else None)
     with running_on(machine):
         job = Job(plan, _with_labels_of(saved.manifest.data.task, data), rows, encoding, machine)

@@ -7,8 +7,6 @@ from vecformer_cli.models.budget import TOLERANCE, Shape, nearest_shape, spell_b
 
 WIDTH = "hidden"
 DEPTHS = ("layers", "attention_layers")  # the first of these that a model has is the one that grows
-
-
 FEEDFORWARD = "feedforward"
 
 
@@ -24,12 +22,9 @@ def describe_shape(plan: Plan) -> str:
 
 
 def require_free_size(plan: Plan) -> None:
-    grown = {"width": [WIDTH], "depth": [_depth_key(plan)], "both": []}[
-        plan.run.grow
-    ]  # `both` starts from them
-    for key in grown:
-        if plan.run.params and plan.settings.is_set_by_user(key):
-            raise VecformerError(f"--params sets '{key}' itself. Leave one of them out, or change --grow.")
+    key = {"width": WIDTH, "depth": _depth_key(plan)}.get(plan.run.grow)  # `both` starts from the user's
+    if key and plan.run.params and plan.settings.is_set_by_user(key):
+        raise VecformerError(f"--params sets '{key}' itself. Leave one of them out, or change --grow.")
 
 
 def size_to_budget(plan: Plan, features: Widths, task: Task) -> None:

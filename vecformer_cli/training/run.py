@@ -121,8 +121,8 @@ class Run:
         """All of the model's stages but its last."""
         return self.manifest.stages if self.manifest.command == "pretrain" else self.manifest.stages[:-1]
 
-    def has_finished(self, *stages: str) -> bool:
-        return all((self.path / _WEIGHTS.format(stage)).exists() for stage in stages)
+    def has_finished(self, stage: str) -> bool:
+        return (self.path / _WEIGHTS.format(stage)).exists()
 
     def require(self, *stages: str) -> None:
         for stage in stages:
