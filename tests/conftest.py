@@ -23,6 +23,7 @@ REPOSITORY = Path(__file__).parent.parent
 BENCHMARK_FILES = Path(
     os.environ.get("VECFORMER_DATA") or REPOSITORY.parent / "shared" / "datasets"
 ).absolute()
+REAL_SCREENS = Path(os.environ.get("VECFORMER_SCREENS") or BENCHMARK_FILES.with_name("perturbseq")).absolute()
 PROGRAM = (sys.executable, "-m", "vecformer_cli")
 SMALL = ("--hidden", 16, "--codes", "8x6", "--tokens", "4x3", "--pretrain-epochs", 3, "--epochs", 5)
 
@@ -196,3 +197,10 @@ def parts(register):
         metrics="groups = plugin_parts:GROUPS",
         commands="greet = plugin_parts:greetings",
     )
+
+
+@pytest.fixture
+def real_screens():
+    if not REAL_SCREENS.is_dir():
+        pytest.skip("set VECFORMER_SCREENS to a folder of real screens")
+    return sorted(REAL_SCREENS.glob("*.h5ad"))

@@ -148,7 +148,7 @@ def test_a_random_split_partitions_the_labelled_rows_60_20_20(labels, seed):
 def test_columns_are_scaled_and_zeros_stay_zero(sparse, scale, divisors):
     x, dataset = torch.tensor([[3.0, 0, 2], [-4, 0, 0]]), load("citeseer")
     dataset.graph.x = x.to_sparse_csr() if sparse else x
-    encoded = FeatureEncoding.fit(dataset, {}, EncodingOptions(scale=scale)).apply(dataset.graph, {}).x
+    encoded = FeatureEncoding.fit(dataset, {}, EncodingOptions(scale=scale)).apply(dataset.graph, dataset).x
     assert encoded.is_sparse_csr == sparse
     assert_close(encoded.to_dense(), x / torch.tensor(divisors))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import re
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -21,8 +23,26 @@ class VecformerError(Exception):
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """The nearest known name as a sentence to append, or nothing if none is near."""
-    matches = get_close_matches(name.lower(), list(known), n=1)
-    return f" Did you mean '{matches[0]}'?" if matches else ""
+    spelling = {each.lower(): each for each in known}
+    matches = get_close_matches(name.lower(), spelling, n=1)
+    return f" Did you mean '{spelling[matches[0]]}'?" if matches else ""
+
+
+def plain(name: object) -> str:
+    """A name without letter case, spaces or punctuation."""
+    return re.sub(r"[\W_]+", "", str(name).casefold())
+
+
+def some_of(names: Iterable[object], most: int = 20) -> str:
+    """The first few as a list for a message."""
+    texts = list(map(str, names))
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more if texts else "none"
+
+
+def plugin_log(module: str) -> logging.Logger:
+    """A logger whose notes the commands show."""
+    return logging.getLogger(f"vecformer_cli.{module}")
 
 
 class Options(BaseModel):
@@ -70,6 +90,13 @@ class Widths(NamedTuple):
     edge: int = 0
 
 
+class Prior(NamedTuple):
+    """A guess that every model starts from: the prediction is `logits + gain · the model's logits`."""
+
+    logits: Tensor  # one row per row of the batch
+    gain: float
+
+
 @dataclass
 class Batch:
     """A graph and the rows to predict in it.
@@ -87,7 +114,9 @@ class Batch:
     edge_attr: Tensor | None = None  # edges × features
     graph_index: Tensor | None = None  # each node's graph, ascending, where there are several
     extras: dict[str, Tensor] = field(default_factory=dict)  # what `Model.prepare` adds
+    prior: Prior | None = None
     cache: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+    edge_cache: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     @property
     def num_nodes(self) -> int:
@@ -95,10 +124,18 @@ class Batch:
 
     def cached(self, build: Callable[..., T], *arguments: Hashable) -> T:
         """`build(self, *arguments)`, computed once per graph. Tensor arguments are compared by identity."""
-        key = (build, *arguments)
-        if key not in self.cache:
-            self.cache[key] = build(self, *arguments)
-        return self.cache[key]
+        return self._once(self.cache, build, arguments)
+
+    def cached_for_edges(self, build: Callable[..., T], *arguments: Hashable) -> T:
+        """The same for what the edges alone decide. Batches that differ only in features share it."""
+        return self._once(self.edge_cache, build, arguments)
+
+    def _once(
+        self, cache: dict[Hashable, Any], build: Callable[..., T], arguments: tuple[Hashable, ...]
+    ) -> T:
+        if (build, *arguments) not in cache:
+            cache[build, *arguments] = build(self, *arguments)
+        return cache[build, *arguments]
 
 
 class Output(NamedTuple):

@@ -9,11 +9,13 @@ QUIET_SECONDS = 30  # between progress lines in a log; each run also gets a line
 @with_flags
 def compare(
     flags: SharedFlags,
-    models: Annotated[str | None, option(MODEL, "Default: six that suit the task.", metavar="A,B")] = None,
+    models: Annotated[str | None, option(MODEL, "Default: some that suit the task.", metavar="A,B")] = None,
     params: Annotated[
         str | None, option(MODEL, "Size every model to each budget.", metavar="500k[,1.3m]")
     ] = None,
-    seeds: Annotated[int | None, option(TRAINING, "How many, counting up from --seed. Default: 3.")] = None,
+    seeds: Annotated[
+        int | None, option(TRAINING, "How many, counting up from --seed. Default: 3, or one per fold.")
+    ] = None,
 ) -> None:
     """Train several models on equal terms, and say which wins, if any."""
     from vecformer_cli import experiments
@@ -30,7 +32,7 @@ def compare(
         for part in describe_comparison(comparison):
             stdout.print(part)
         stdout.out(f"\nTables and report.html: {comparison.out}", highlight=False)
-    if comparison.level == "node":
+    if comparison.dataset == "citeseer":
         note("Next, the size study on molecules: vecformer compare --dataset nci1 --params 500k")
     else:
         note(f"Next: open {(comparison.out / 'report.html').absolute().as_uri()} in a browser")

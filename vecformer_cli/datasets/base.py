@@ -37,12 +37,29 @@ class Subset(NamedTuple):
     rows: Tensor
 
 
+class FittedFeatures(ABC):
+    """Features that must be learned from the data. They are fitted once, and the run stores the outcome."""
+
+    uses_labels: bool = False
+
+    @abstractmethod
+    def fit(self, split: Split) -> Any:
+        """What `apply` needs, as JSON values. Of the labels, only the training rows' may be read."""
+
+    @abstractmethod
+    def apply(self, graph: Data, fitted: Any) -> Data:
+        """A copy of `graph` with its features. `fitted` may come from other data of this kind."""
+
+
+Rule = Callable[[Any, Tensor], Tensor]  # from what was fitted and some rows to their logits
+
+
 @dataclass(frozen=True)
 class Dataset:
     """A graph is PyG `Data` with `x` (dense or sparse CSR), `edge_index`, `y` and perhaps `edge_attr`.
 
     It may also have, per row: `environment`, for objectives; `group`, for metrics; and `origin`,
-    which is equal for copies of one node. Several graphs are one `Data` with an ascending `batch`.
+    which is equal for copies of one row. Several graphs are one `Data` with an ascending `batch`.
     """
 
     task: Task
@@ -51,10 +68,14 @@ class Dataset:
     held_out: Mapping[str, Subset] = field(default_factory=dict)  # scored, never trained on
     metrics: tuple[str, ...] = ()  # the first picks the best epoch; none means the task's usual ones
     scorers: Mapping[str, Callable[[Predictions], float | None]] = field(default_factory=dict)
-    """A benchmark's official code for a metric, used in place of ours."""
+    """The dataset's own code for a metric. Unless a registered one has the name, higher is better."""
     feature_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Of the `node` and `edge` columns, if other data is to be matched by name. `a=b` is a one-hot column."""
     batch_source: str = "whole-graph"
+    fitted_features: FittedFeatures | None = None
+    rules: Mapping[str, Rule] = field(default_factory=dict)  # simple ones, scored beside every model
+    row_names: Sequence[str] = ()  # if a row of that name in other data is the same row
+    folds: int = 0  # if it has so few rows that a comparison should cross-validate
 
     @property
     def metric_names(self) -> tuple[str, ...]:
@@ -75,10 +96,10 @@ class Dataset:
         x = self.graph.x
         features = (x.crow_indices(), x.col_indices(), x.values()) if x.is_sparse_csr else (x,)
         digest = hashlib.sha256(str(tuple(x.shape)).encode())
-        optional = (self.graph[key] for key in ("edge_attr", "batch") if key in self.graph)
-        for tensor in (*features, self.graph.edge_index, self.graph.y, *optional):
-            digest.update(tensor.contiguous().numpy())
-        digest.update(json.dumps(self.feature_names).encode())
+        others = (value for key, value in sorted(self.graph.items()) if key != "x" and torch.is_tensor(value))
+        for tensor in (*features, *others):
+            digest.update(tensor.contiguous().numpy().data)
+        digest.update(json.dumps([self.feature_names, self.row_names]).encode())
         return digest.hexdigest()
 
 
@@ -92,6 +113,7 @@ class Loader(Configurable, ABC):
 
     level: ClassVar[Level] = "node"  # of the task that it will state; presets depend on it
     settings: ClassVar[Mapping[str, Any]] = {}  # defaults on this data, for every model alike
+    models: ClassVar[tuple[str, ...]] = ()  # what `compare` trains here, if not the usual ones
 
     def __init__(self, name: str, options: Any, data_dir: Path | None) -> None:
         self.name, self.options, self.data_dir = name, options, data_dir

@@ -10,8 +10,8 @@ import platformdirs
 import pooch
 
 from vecformer_cli.core import VecformerError
-from vecformer_cli.datasets.graphs import reading
 from vecformer_cli.datasets.sources import Source
+from vecformer_cli.files import reading
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
@@ -27,26 +27,34 @@ class FeatureEncoding:
     node_divisors: Tensor
     edge_divisors: Tensor
     names: Names
+    fitted: Any = None  # by the dataset's `fitted_features`
 
     @classmethod
     def fit(cls, dataset: Dataset, split: Split, options: EncodingOptions) -> Self:
         """In a node task, on the whole graph. In a graph task, on the training graphs."""
-        graph = dataset.graph
+        graph, fitted = dataset.graph, None
+        if dataset.fitted_features:
+            fitted = dataset.fitted_features.fit(split)
+            graph = dataset.fitted_features.apply(graph, fitted)
         seen = torch.ones(len(graph.x), dtype=torch.bool)
         if dataset.task.level == "graph":
             seen = torch.isin(graph.batch, split["train"])
         for_edges = torch.ones(0)
         if "edge_attr" in graph:
             for_edges = column_divisors(graph.edge_attr, seen[graph.edge_index[0]], options.scale)
-        return cls(column_divisors(graph.x, seen, options.scale), for_edges, dataset.feature_names)
+        return cls(column_divisors(graph.x, seen, options.scale), for_edges, dataset.feature_names, fitted)
 
     @property
     def features(self) -> Widths:
         return Widths(len(self.node_divisors), len(self.edge_divisors))
 
-    def apply(self, graph: Data, names: Names) -> Data:
-        """`names` are those of the graph's own columns, if it has any."""
-        encoded = copy(graph)
+    def apply(self, graph: Data, dataset: Dataset) -> Data:
+        """`graph` is one of the dataset's."""
+        if (dataset.fitted_features is None) != (self.fitted is None):
+            raise VecformerError("The run was trained on another kind of data. Give it data of its own kind.")
+        if dataset.fitted_features:
+            graph = dataset.fitted_features.apply(graph, self.fitted)
+        encoded, names = copy(graph), dataset.feature_names
         encoded.x = self._encode("node", graph.x, self.node_divisors, names)
         edge_attr = graph.edge_attr if "edge_attr" in graph else torch.zeros(graph.num_edges, 0)
         edge_attr = self._encode("edge", edge_attr, self.edge_divisors, names)

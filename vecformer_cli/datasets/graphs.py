@@ -1,7 +1,6 @@
 """From the arrays in a file to a checked PyG graph."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,22 +9,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from vecformer_cli.core import VecformerError
 from vecformer_cli.ops.sparse import csr_tensor
 
 Matrix = Any  # a NumPy array or a SciPy sparse one
-
-
-@contextmanager
-def reading(path: object, fix: str = "Mend or replace it.") -> Iterator[None]:
-    """Report whatever goes wrong inside as a fault of `path`."""
-    try:
-        yield
-    except (VecformerError, MemoryError):
-        raise
-    except Exception as error:  # zip, zlib, pickle and NumPy each have their own ways to reject a file
-        cause = f"it lacks {error}" if type(error) is KeyError else str(error).rstrip(".")
-        raise VecformerError(f"Cannot read {path}: {cause}. {fix}") from error
 
 
 def whole_numbers(values: Any, what: str) -> np.ndarray:

@@ -17,9 +17,9 @@ from vecformer_cli.core import Predictions, Task
 from vecformer_cli.datasets.base import Dataset, Loader, is_labelled
 from vecformer_cli.datasets.collection import make_collection, one_hot
 from vecformer_cli.datasets.download import Folder, locate_folder
-from vecformer_cli.datasets.graphs import reading
 from vecformer_cli.datasets.sources import MOLECULES
 from vecformer_cli.datasets.splits import PARTS, split_from_arrays
+from vecformer_cli.files import reading
 
 _METRICS = {"rocauc": "roc_auc", "ap": "average_precision", "rmse": "rmse"}
 

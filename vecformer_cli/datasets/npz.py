@@ -13,10 +13,11 @@ import scipy.sparse as sp
 from vecformer_cli.core import Task
 from vecformer_cli.datasets.base import Dataset, Loader, Opener
 from vecformer_cli.datasets.download import REPLACE_IT, locate
-from vecformer_cli.datasets.graphs import make_graph, reading, whole_numbers
+from vecformer_cli.datasets.graphs import make_graph, whole_numbers
 from vecformer_cli.datasets.npz_file import read_npz
 from vecformer_cli.datasets.sources import NPZ_BENCHMARKS
 from vecformer_cli.datasets.splits import PARTS, random_split, split_from_arrays
+from vecformer_cli.files import reading
 
 _MASKS = dict(zip(PARTS, ("train_masks", "val_masks", "test_masks"), strict=True))
 _CSR_PARTS = ("data", "indices", "indptr", "shape")

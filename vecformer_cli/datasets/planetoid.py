@@ -11,11 +11,12 @@ import scipy.sparse as sp
 from vecformer_cli.core import Task
 from vecformer_cli.datasets.base import Dataset, Loader
 from vecformer_cli.datasets.download import REPLACE_IT, locate
-from vecformer_cli.datasets.graphs import make_graph, reading
+from vecformer_cli.datasets.graphs import make_graph
 from vecformer_cli.datasets.npz import read_arrays
 from vecformer_cli.datasets.pickled_arrays import read_pickled_array
 from vecformer_cli.datasets.sources import PLANETOID, PLANETOID_PARTS
 from vecformer_cli.datasets.splits import random_split
+from vecformer_cli.files import reading
 
 Arrays = tuple[sp.csr_array, np.ndarray, np.ndarray]  # features, 2 × E edges, labels
 

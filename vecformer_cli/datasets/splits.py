@@ -1,5 +1,6 @@
 """Train, validation and test rows: drawn from a seed, named by the dataset, or read from a file."""
 
+import re
 from collections.abc import Mapping
 from itertools import combinations
 from pathlib import Path
@@ -8,36 +9,69 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 
 from vecformer_cli.core import VecformerError, did_you_mean
 from vecformer_cli.datasets.base import Dataset, Split, is_labelled
-from vecformer_cli.datasets.graphs import node_numbers, reading
+from vecformer_cli.datasets.graphs import node_numbers
 from vecformer_cli.datasets.npz_file import read_npz
+from vecformer_cli.files import reading
 
 PARTS = ("train", "valid", "test")
 _OTHER_SPELLINGS = {"val": "valid", "validation": "valid"}
 
 
-def random_split(y: Tensor, seed: int, train: float = 0.6, valid: float = 0.2) -> Split:
-    """The labelled rows, shuffled and cut into these shares and the rest."""
+def _shuffled_units(y: Tensor, origin: Tensor | None, seed: int) -> tuple[Tensor, Tensor, int]:
+    """The labelled rows, each one's place in a random order, and the places' number. Copies share a place."""
     labelled = is_labelled(y).nonzero()[:, 0]
+    units, unit_of_row = (labelled if origin is None else origin[labelled]).unique(return_inverse=True)
     # RandomState, because NumPy keeps its stream the same in every release.
-    order = labelled[np.random.RandomState(seed).permutation(len(labelled))]
-    parts = order.tensor_split([int(train * len(order)), int((train + valid) * len(order))])
-    return {name: rows.sort().values for name, rows in zip(PARTS, parts, strict=True)}
+    order = torch.from_numpy(np.random.RandomState(seed).permutation(len(units)))
+    return labelled, order.argsort()[unit_of_row], len(units)
 
 
-def choose_split(dataset: Dataset, name: str | None) -> Split:
+def _cut(rows: Tensor, places: Tensor, valid_from: int, test_from: int) -> Split:
+    part = (places >= valid_from).long() + (places >= test_from).long()
+    return {name: rows[part == number] for number, name in enumerate(PARTS)}
+
+
+def random_split(
+    y: Tensor, seed: int, train: float = 0.6, valid: float = 0.2, origin: Tensor | None = None
+) -> Split:
+    """The labelled rows, shuffled and cut into these shares and the rest. One `origin` is never cut."""
+    rows, places, count = _shuffled_units(y, origin, seed)
+    return _cut(rows, places, int(train * count), int((train + valid) * count))
+
+
+def fold_count(name: str | None) -> int:
+    """K, if the split is called `K-fold`."""
+    found = re.fullmatch(r"(\d{1,9})-folds?", (name or "").lower())
+    return int(found[1]) if found else 0
+
+
+def cross_validation_split(graph: Data, folds: int, seed: int) -> Split:
+    """Seeds 0 to K − 1 test each row once, and the next K reshuffle. A fifth of the other rows validates."""
+    rows, places, count = _shuffled_units(graph.y, graph.get("origin"), seed // folds)
+    if not 2 <= folds <= count:
+        raise VecformerError(f"--split {folds}-fold needs 2 to {count} folds on this data. Change it.")
+    start, stop = (count * (seed % folds + end) // folds for end in (0, 1))
+    rest = count - (stop - start)
+    return _cut(rows, (places - stop) % count, rest - max(1, round(rest / 5)), rest)
+
+
+def choose_split(dataset: Dataset, name: str | None, seed: int = 0) -> Split:
     """The split that `--split` names, or the dataset's default."""
     if name is None or name.lower() in dataset.splits:
         split = dataset.splits[(name or next(iter(dataset.splits))).lower()]
+    elif folds := fold_count(name):
+        split = cross_validation_split(dataset.graph, folds, seed)
     elif Path(name).is_file():
         with reading(Path(name), "A split file is an .npz of the node numbers in train, valid and test."):
             split = split_from_arrays(read_npz(Path(name), {*PARTS, *_OTHER_SPELLINGS}), dataset.graph.y)
     else:
         raise VecformerError(
-            f"The split '{name}' is neither a file nor one of this dataset's: {', '.join(dataset.splits)}."
-            f"{did_you_mean(name, dataset.splits)}"
+            f"The split '{name}' is neither a file nor one of this dataset's: {', '.join(dataset.splits)}, "
+            f"5-fold.{did_you_mean(name, dataset.splits)}"
         )
     for part in PARTS:
         if not len(split[part]):

@@ -14,9 +14,10 @@ from vecformer_cli.core import Options, Task, VecformerError
 from vecformer_cli.datasets.base import Dataset, Loader, Opener
 from vecformer_cli.datasets.collection import make_collection, one_hot
 from vecformer_cli.datasets.download import Folder, locate_folder
-from vecformer_cli.datasets.graphs import Matrix, reading, whole_numbers
+from vecformer_cli.datasets.graphs import Matrix, whole_numbers
 from vecformer_cli.datasets.sources import TU_BENCHMARKS
 from vecformer_cli.datasets.splits import random_split
+from vecformer_cli.files import reading
 
 MOST_DEGREES = 64  # a graph without features gets its nodes' degrees, with the higher ones as one
 _EDGES = "_a.txt"

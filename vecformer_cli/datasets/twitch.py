@@ -15,9 +15,10 @@ import torch
 from vecformer_cli.core import Task
 from vecformer_cli.datasets.base import Dataset, Loader, Subset
 from vecformer_cli.datasets.download import REPLACE_IT, locate
-from vecformer_cli.datasets.graphs import join_environments, node_numbers, normalise_rows, reading
+from vecformer_cli.datasets.graphs import join_environments, node_numbers, normalise_rows
 from vecformer_cli.datasets.sources import TWITCH
 from vecformer_cli.datasets.splits import random_split
+from vecformer_cli.files import reading
 
 FEATURES = 3170  # shared by all languages, though some never use the last
 SEEN_IN_TRAINING = ("DE", "PTBR", "RU")

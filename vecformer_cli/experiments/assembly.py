@@ -14,7 +14,7 @@ from vecformer_cli.training.machine import Machine, running_on
 
 
 def assemble(plan: Plan, dataset: Dataset, device: torch.device, parent: Inheritance | None = None) -> Job:
-    split = parent.split(plan, dataset) if parent else choose_split(dataset, plan.run.split)
+    split = parent.split(plan, dataset) if parent else choose_split(dataset, plan.run.split, plan.run.seed)
     encoding = parent.run.encoding() if parent else FeatureEncoding.fit(dataset, split, plan.encoding)
     machine = Machine(device, plan.run.precision)
     with running_on(machine):

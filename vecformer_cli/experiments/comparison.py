@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from vecformer_cli.core import VecformerError
+from vecformer_cli.datasets.splits import fold_count
 from vecformer_cli.experiments.contest import Contest
 from vecformer_cli.experiments.field import Field
 from vecformer_cli.experiments.reporting import write_comparison
@@ -59,17 +60,18 @@ def compare(
     ]
     field = Field(layers, list(dict.fromkeys(names)), budgets)
     note_if_bundled(layers)
+    data_dir = choose_data_dir(data_dir) or (earlier.data_dir if earlier else None)
+    device = choose_device(gpu)
+    field.load(data_dir)
     place = {"dataset": field.run.dataset, "split": field.run.split}
     study = Study(
         models=field.models,
         budgets=budgets,
-        seeds=seeds or (earlier.seeds if earlier else DEFAULT_SEEDS),
+        seeds=seeds or (earlier.seeds if earlier else fold_count(field.run.split) or DEFAULT_SEEDS),
         layers=json.loads(json.dumps([*(layer.values for layer in layers), place], default=str)),
-        data_dir=choose_data_dir(data_dir) or (earlier.data_dir if earlier else None),
+        data_dir=data_dir,
         memory_mb=earlier.memory_mb if earlier else {},
     )
-    device = choose_device(gpu)
-    field.load(study.data_dir)
     seconds = field.size_and_time(device)
     folder = folder or folders.new_numbered(Path(field.run.dataset).stem, "compare")
     with folders.locked(folder):

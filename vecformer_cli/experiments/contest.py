@@ -10,16 +10,17 @@ from statistics import mean, median, stdev
 import torch
 
 from vecformer_cli.core import VecformerError
+from vecformer_cli.datasets.splits import fold_count
 from vecformer_cli.experiments.cost import peak_memory, spell_seconds
 from vecformer_cli.experiments.field import Field, surviving
 from vecformer_cli.experiments.request import Request
 from vecformer_cli.experiments.stages import OnEpoch, require_same_data
 from vecformer_cli.experiments.training import require_same_settings, start_or_resume
-from vecformer_cli.experiments.verdict import judge
+from vecformer_cli.experiments.verdict import against_rules, judge
 from vecformer_cli.training import run as runs
 from vecformer_cli.training import study as studies
 from vecformer_cli.training.folders import is_vacant
-from vecformer_cli.training.result import Comparison, Entry, Result
+from vecformer_cli.training.result import Comparison, Entry, Result, Scores
 from vecformer_cli.training.run import Run
 from vecformer_cli.training.study import Study, run_name
 
@@ -77,14 +78,25 @@ class Contest:
         splits = [Run.open(self.folder / name).split() for name in field.standing()[0].runs]
         is_fixed = all(torch.equal(split["test"], splits[0]["test"]) for split in splits)
         overlap = 0 if is_fixed else len(splits[0]["test"]) / len(splits[0]["train"])
-        verdicts = [
-            judge(
-                [entry for entry in field.entries if entry.budget == budget],
-                higher_is_better=field.higher_is_better,
-                overlap=overlap,
-            )
-            for budget in self.study.budgets
-        ]
+        entries, verdicts = [], []
+        for budget in self.study.budgets:
+            models = [entry for entry in field.entries if entry.budget == budget]
+            rules = self._rule_entries(budget)
+            entries += models + rules
+            verdicts.append(judge(models + rules, higher_is_better=field.higher_is_better, overlap=overlap))
+            means = [
+                {entry.name: entry.mean for entry in side if entry.mean is not None}
+                for side in (models, rules)
+            ]
+            if all(means):
+                verdicts.append(
+                    against_rules(
+                        means[0],
+                        means[1],
+                        f"mean test {field.metric}",
+                        higher_is_better=field.higher_is_better,
+                    )
+                )
         if len(self.seeds) == 1:
             interval = "One seed gives no interval."
         elif is_fixed:
@@ -96,13 +108,15 @@ class Contest:
             "as mean ± sd over the seeds. The leader is the best on validation, and each difference from it "
             f"is on test, paired by seed. {interval}"
         )
+        if folds := fold_count(field.run.split):
+            method += f" Each seed tests one of {folds} folds."
         return Comparison(
             self.folder,
             field.run.dataset,
             field.level,
             field.metric,
             self.seeds,
-            field.entries,
+            entries,
             " ".join(verdicts),
             method,
         )
@@ -132,17 +146,28 @@ class Contest:
         )
         return result
 
-    def _summarise(self, entry: Entry, results: list[Result]) -> None:
+    def _rule_entries(self, budget: int | None) -> list[Entry]:
+        """Every model's runs scored the same rules on the same splits."""
+        results = [Run.open(self.folder / name).result() for name in self.field.standing()[0].runs]
+        entries = [Entry(rule, budget, params=0, is_rule=True) for rule in results[0].rules]
+        for entry in entries:
+            self._enter_scores(entry, [result.rules[entry.name] for result in results])
+        return entries
+
+    def _enter_scores(self, entry: Entry, by_seed: list[dict[str, Scores]]) -> None:
         def scores(split: str) -> list[float]:
-            found = (result.metrics.get(split, {}).get(self.field.metric) for result in results)
+            found = (metrics.get(split, {}).get(self.field.metric) for metrics in by_seed)
             return [score for score in found if score is not None]
 
-        entry.runs = [result.run.name for result in results]
         entry.valid_scores, entry.scores = scores("valid"), scores("test")
         entry.valid, entry.mean = mean(entry.valid_scores), mean(entry.scores)
-        entry.std = stdev(entry.scores) if len(results) > 1 else None
-        further = (split for split in results[0].metrics if split not in ("valid", "test") and scores(split))
+        entry.std = stdev(entry.scores) if len(by_seed) > 1 else None
+        further = (split for split in by_seed[0] if split not in ("valid", "test") and scores(split))
         entry.held_out = {split: mean(scores(split)) for split in further}
+
+    def _summarise(self, entry: Entry, results: list[Result]) -> None:
+        self._enter_scores(entry, [result.metrics for result in results])
+        entry.runs = [result.run.name for result in results]
         entry.seconds_per_epoch = median(result.seconds_per_epoch for result in results)
         entry.seconds = mean(
             sum(stage["epochs"] * stage["seconds_per_epoch"] for stage in result.stages.values())

@@ -24,7 +24,8 @@ def estimate_seconds(job: Job) -> tuple[float, float]:
     least = most = 0.0
     with running_on(job.machine):
         batch = next(iter(job.source.batches(train, training=True)))
-        rows = len(train.rows if batch.rows is None else batch.rows)
+        assert batch.y is not None
+        steps_per_epoch = train.graph.y[train.rows].numel() / batch.y.numel()
         # Scoring once also loads what it needs, which would otherwise count as the first run's memory.
         predictions = job.predict("valid")
         for metric in job.dataset.metric_names:
@@ -37,7 +38,7 @@ def estimate_seconds(job: Job) -> tuple[float, float]:
             is_validated, trainer.monitor = trainer.monitor is not None, None
             steps = islice(trainer.epochs(lambda: [batch], job.plan.run.seed), PROBE_STEPS)
             step = min((record["seconds"] for record in steps), default=0)
-            epoch = step * len(train.rows) / rows + validation * is_validated
+            epoch = step * steps_per_epoch + validation * is_validated
             least += epoch * (
                 min(stage.epochs, stage.patience) if is_validated and stage.patience else stage.epochs
             )

@@ -49,7 +49,7 @@ class Field:
         self.run = settings.resolve("run", RunOptions)
         loader = find_loader(self.run.dataset)
         self.level = loader.level
-        self.models = list(models or DEFAULT_MODELS[self.level])
+        self.models = list(models or loader.models or DEFAULT_MODELS[self.level])
         self.entries = [Entry(model, budget) for budget in budgets for model in self.models]
 
         # What must be equal is settled here, without any model's preset, and then outranks them all.
@@ -96,9 +96,13 @@ class Field:
     def load(self, data_dir: Path | None) -> None:
         """Load the data, and check that each setting is some model's."""
         self.dataset = dataset = self.plan(self.standing()[0]).load_dataset(data_dir)
-        choose_split(dataset, self.run.split)  # a fault here is no model's
+        if dataset.folds and not self.run.split:
+            self._equal["split"] = f"{dataset.folds}-fold"
+            self.run = self.run.model_copy(update={"split": self._equal["split"]})
+            self._plan_all()
+        choose_split(dataset, self.run.split, self.run.seed)  # a fault here is no model's
         self.metric = dataset.metric_names[0]
-        self.higher_is_better = load_metric(self.metric, dataset.task).higher_is_better
+        self.higher_is_better = load_metric(self.metric, dataset).higher_is_better
         everyone = Settings(self._given)
         for plan in self.plans.values():
             plan.adopt(dataset)

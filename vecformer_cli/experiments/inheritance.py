@@ -28,7 +28,7 @@ class Inheritance:
     def split(self, plan: Plan, dataset: Dataset) -> Split:
         """The pretrained run's, unless the user asks for another, or for a seed that draws another."""
         if is_given("split", self._given):
-            return choose_split(dataset, plan.run.split)
+            return choose_split(dataset, plan.run.split, plan.run.seed)
         changes = plan.settings.changes_from(self.run.manifest.settings)
         if not is_given("dataset", self._given) and not any(
             key.startswith(("run.seed", "dataset.")) for key in changes
@@ -40,7 +40,11 @@ class Inheritance:
         is_unchanged = (
             "run.seed" not in changes and dataset.fingerprint() == self.run.manifest.data.fingerprint
         )
-        return self.run.split() if is_from_a_file or is_unchanged else choose_split(dataset, plan.run.split)
+        return (
+            self.run.split()
+            if is_from_a_file or is_unchanged
+            else choose_split(dataset, plan.run.split, plan.run.seed)
+        )
 
     def require_fit(self, job: Job) -> None:
         run, plan = self.run, job.plan
@@ -64,10 +68,11 @@ class Inheritance:
                 f"These settings do not fit the pretraining in {run.path}: {'; '.join(conflicts)}. "
                 "Leave them out, or pretrain again with them."
             )
-        if any(plan.objective_class(stage).uses_labels for stage in stages):
-            before = run.split()
-            if not all(torch.equal(rows, before[part]) for part, rows in job.split.items()):
+        in_features = job.dataset.fitted_features is not None and job.dataset.fitted_features.uses_labels
+        if in_features or any(plan.objective_class(stage).uses_labels for stage in stages):
+            before, same_rows = run.split(), run.row_names() == list(job.dataset.row_names)
+            if not (same_rows and all(torch.equal(rows, before[part]) for part, rows in job.split.items())):
                 raise VecformerError(
                     f"The pretraining in {run.path} used labels, which would leak into another split. "
-                    "Keep its --seed and --split, or pretrain again."
+                    "Keep its --seed, --split and --dataset, or pretrain again."
                 )

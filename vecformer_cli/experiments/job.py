@@ -1,7 +1,5 @@
 """A model and its encoded data on one machine: what training and scoring both start from."""
 
-from dataclasses import replace
-
 from vecformer_cli.core import Predictions
 from vecformer_cli.datasets.base import Dataset, Split, Subset
 from vecformer_cli.datasets.encoding import FeatureEncoding
@@ -19,14 +17,15 @@ class Job:
         self.dataset, self.task = dataset, dataset.task
         subsets = dataset.subsets(split)
         graphs = {id(subset.graph): subset.graph for subset in subsets.values()}
-        encoded = {key: encoding.apply(graph, dataset.feature_names) for key, graph in graphs.items()}
+        encoded = {key: encoding.apply(graph, dataset) for key, graph in graphs.items()}
         self.subsets = {name: Subset(encoded[id(graph)], rows) for name, (graph, rows) in subsets.items()}
         self.model = plan.build_model(encoding.features, self.task).to(machine.device)
         self.source = plan.build_batch_source(self.model, machine)
 
     def metric(self, name: str) -> Metric:
-        metric = load_metric(name, self.task)
-        return replace(metric, score=self.dataset.scorers.get(name, metric.score))
+        return load_metric(name, self.dataset)
 
-    def predict(self, subset: str) -> Predictions:
-        return predict(self.source, self.subsets[subset], self.task, self.machine)
+    def predict(self, subset: str | Subset) -> Predictions:
+        """A named subset, or rows of a graph that is encoded as theirs are."""
+        chosen = self.subsets[subset] if isinstance(subset, str) else subset
+        return predict(self.source, chosen, self.task, self.machine)

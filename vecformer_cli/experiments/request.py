@@ -13,11 +13,10 @@ from vecformer_cli.core import VecformerError
 from vecformer_cli.experiments.plan import RunOptions
 from vecformer_cli.experiments.settings import Layer, Settings, read_config
 from vecformer_cli.experiments.stages import OnEpoch
+from vecformer_cli.files import PathLike
 from vecformer_cli.training.run import Run, Verb
 
 log = logging.getLogger(__name__)
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 from statistics import median
 
+from vecformer_cli.core import Predictions
 from vecformer_cli.experiments.job import Job
+from vecformer_cli.experiments.verdict import against_rules
 from vecformer_cli.models.base import count_parameters
 from vecformer_cli.training.inference import smoothing_by_layer
 from vecformer_cli.training.loop import Record
@@ -18,6 +20,7 @@ def summarise(run: Run, job: Job) -> Result:
     histories = {stage: run.read_stage(stage)[1] for stage in run.manifest.stages}
     last = next(reversed(histories.values()), [])
     metrics: dict[str, Scores] = {}
+    rules: dict[str, dict[str, Scores]] = {}
     per_class, smoothing = {}, []
     if run.manifest.command == "pretrain":
         metrics["train"] = {name: value for name, value in last[-1].items() if name not in _NOT_LOSSES}
@@ -27,8 +30,10 @@ def summarise(run: Run, job: Job) -> Result:
             if name == "train" or not len(subset.rows):
                 continue
             predictions = job.predict(name)
-            scores = {metric: job.metric(metric).score(predictions) for metric in job.dataset.metric_names}
-            metrics[name] = {metric: score for metric, score in scores.items() if score is not None}
+            metrics[name] = _scores(job, predictions)
+            for rule, logits_of in job.dataset.rules.items():
+                guesses = predictions._replace(logits=logits_of(job.encoding.fitted, subset.rows))
+                rules.setdefault(rule, {})[name] = _scores(job, guesses)
             if (majority := run.manifest.data.majority_class) is not None:
                 metrics[name]["majority_accuracy"] = float((predictions.y == majority).double().mean())
                 per_class[name] = per_class_scores(predictions)
@@ -50,7 +55,27 @@ def summarise(run: Run, job: Job) -> Result:
         metrics=metrics,
         per_class=per_class,
         smoothing=smoothing,
+        rules=rules,
+        verdict=_verdict(job, metrics, rules),
     )
+
+
+def _scores(job: Job, predictions: Predictions) -> Scores:
+    scores = {metric: job.metric(metric).score(predictions) for metric in job.dataset.metric_names}
+    return {metric: score for metric, score in scores.items() if score is not None}
+
+
+def _verdict(job: Job, metrics: dict[str, Scores], rules: dict[str, dict[str, Scores]]) -> str:
+    metric = job.dataset.metric_names[0]
+    if not rules or metric not in metrics.get("test", {}):
+        return ""
+    sentences = against_rules(
+        {job.plan.model_name: metrics["test"][metric]},
+        {rule: scores["test"][metric] for rule, scores in rules.items()},
+        f"test {metric}",
+        higher_is_better=job.metric(metric).higher_is_better,
+    )
+    return f"{sentences} That is on {len(job.split['test'])} rows of one split; compare gives intervals."
 
 
 def _seconds_per_epoch(history: list[Record]) -> float:

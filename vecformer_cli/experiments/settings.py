@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 from pydantic import ValidationError
 
 from vecformer_cli.core import Options, VecformerError, did_you_mean
-from vecformer_cli.datasets.graphs import reading
+from vecformer_cli.files import reading
 
 log = logging.getLogger(__name__)
 

@@ -104,7 +104,9 @@ def _start(request: Request, source: Path | None, folder: Path | None, force: bo
     folder = folder or folders.new_numbered(Path(plan.run.dataset).stem, plan.model_name, suffix)
     with folders.locked(folder):
         folders.require_free(folder, force, folders.MANIFEST)  # another process may have been quicker
-        run = Run.create(folder, manifest, job.split, job.encoding, parent.run if parent else None)
+        run = Run.create(
+            folder, manifest, job.split, dataset.row_names, job.encoding, parent.run if parent else None
+        )
         return _carry_out(run, job, request)
 
 

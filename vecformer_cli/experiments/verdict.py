@@ -1,6 +1,6 @@
 """Which model wins, and how sure that is."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import isclose
 from statistics import mean, variance
 
@@ -61,5 +61,23 @@ def judge(entries: Sequence[Entry], *, higher_is_better: bool, overlap: float) -
     return f"{where} {leader.name} wins: it {leads} and beats every other scored model on test."
 
 
-def _listed(names: list[str]) -> str:
-    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+def against_rules(
+    models: Mapping[str, float], rules: Mapping[str, float], score: str, *, higher_is_better: bool
+) -> str:
+    """Which models fail to beat which simple rules, on the face of their scores."""
+    sign = 1 if higher_is_better else -1
+    losers: dict[tuple[str, ...], list[str]] = {}
+    for model, own in models.items():
+        unbeaten = tuple(rule for rule, other in rules.items() if sign * (own - other) < 1e-9)
+        losers.setdefault(unbeaten, []).append(model)
+    clauses = [
+        f"{_listed(names)} {'do' if len(names) > 1 else 'does'} not beat {_listed(unbeaten, 'or')}"
+        if unbeaten
+        else f"{_listed(names)} {'are' if len(names) > 1 else 'is'} ahead of every simple rule"
+        for unbeaten, names in losers.items()
+    ]
+    return f"In {score}, {'; '.join(clauses)}."
+
+
+def _listed(names: Sequence[str], conjunction: str = "and") -> str:
+    return f" {conjunction} ".join(filter(None, (", ".join(names[:-1]), names[-1])))

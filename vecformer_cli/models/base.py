@@ -34,6 +34,12 @@ class Model(Part):
     def forward(self, batch: Batch, rows: Tensor | None = None) -> Output:
         """Predict `rows`, or every row."""
 
+    def __call__(self, batch: Batch, rows: Tensor | None = None) -> Output:
+        output: Output = super().__call__(batch, rows)
+        if batch.prior is None:
+            return output
+        return output._replace(logits=batch.prior.logits + batch.prior.gain * output.logits)
+
     def layer_outputs(self, batch: Batch) -> Iterator[Tensor]:
         """Every node's vector after the input layer and each later one, for reports. It may be left out."""
         yield from ()

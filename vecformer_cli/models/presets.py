@@ -21,6 +21,7 @@ _TABLE_5 = {
 }
 
 VECFORMER = Preset("gat", "token-attention", by_dataset=_TABLE_5)
+VECFORMER_GCN = replace(VECFORMER, encoder="gcn")
 VECFORMER_PAPER = replace(
     VECFORMER,
     settings={

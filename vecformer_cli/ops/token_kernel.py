@@ -6,13 +6,13 @@ vector code. The weights p_ij are never stored: the backward pass recomputes the
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from vecformer_cli.ops.jit import kernel
 
 Array = NDArray[np.float32]
 
@@ -30,16 +30,7 @@ _C5, _C4, _C3, _C2, _C1, _C0 = (
 _ZERO, _ONE = np.float32(0), np.float32(1)
 
 
-def _compile(function: Callable[..., Any]) -> Any:
-    # Not full fastmath: a NaN must come out as NaN. Plain threads instead of parallel=True, whose
-    # pool resets torch's thread count and kills forked workers.
-    kernel = numba.njit(function, nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy")
-    with suppress(RuntimeError):  # no folder is writable: compile anew in each process
-        kernel.enable_caching()
-    return kernel
-
-
-@_compile
+@kernel
 def _exp(x: np.float32) -> np.float32:
     """e^x for x ≤ 0, in arithmetic that vectorises, which np.exp does not."""
     power = x * _LOG2_E
@@ -51,7 +42,7 @@ def _exp(x: np.float32) -> np.float32:
     return (((((_C5 * r + _C4) * r + _C3) * r + _C2) * r + _C1) * r + _C0) * two_to_whole
 
 
-@_compile
+@kernel
 def _load(block: Array, rows: Array) -> None:
     """block = rowsᵀ, with zeros in the spare lanes."""
     if len(rows) < LANES:
@@ -61,14 +52,14 @@ def _load(block: Array, rows: Array) -> None:
             block[k, lane] = rows[lane, k]
 
 
-@_compile
+@kernel
 def _store(rows: Array, block: Array) -> None:
     for lane in range(len(rows)):
         for k in range(len(block)):
             rows[lane, k] = block[k, lane]
 
 
-@_compile
+@kernel
 def _forward(scores: Array, a: Array, b: Array, shares: Array, normalisers: Array) -> None:
     nf, ns = a.shape
     uv, out = np.empty((nf + ns, LANES), np.float32), np.empty((nf + ns, LANES), np.float32)
@@ -101,7 +92,7 @@ def _forward(scores: Array, a: Array, b: Array, shares: Array, normalisers: Arra
         _store(normalisers[nodes], stats)
 
 
-@_compile
+@kernel
 def _backward(
     scores: Array, a: Array, b: Array, shares: Array, normalisers: Array, grad: Array, grad_scores: Array
 ) -> NDArray[np.float64]:

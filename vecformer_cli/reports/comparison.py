@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import RenderableType
@@ -103,7 +104,8 @@ def failures(comparison: Comparison) -> list[str]:
 def describe_comparison(comparison: Comparison) -> Iterator[RenderableType]:
     """Two tables, so that each fits a narrow terminal."""
     yield Text(title(comparison))
-    for columns in (size_columns(comparison) | cost_columns(comparison), score_columns(comparison)):
+    trained = replace(comparison, models=[entry for entry in comparison.models if not entry.is_rule])
+    for columns in (size_columns(trained) | cost_columns(trained), score_columns(comparison)):
         yield Text()
         yield table(columns, rows(columns))
     for paragraph in (comparison.method, *failures(comparison), comparison.verdict):

@@ -5,6 +5,7 @@ import io
 import re
 import string
 
+from vecformer_cli.files import as_no_formula
 from vecformer_cli.reports.comparison import all_columns, failures, held_out_splits, rows, title
 from vecformer_cli.training.result import Comparison
 
@@ -36,13 +37,10 @@ def as_csv(comparison: Comparison) -> str:
                 *(getattr(entry, field) for field in _CSV_COSTS),
             ]
         )
-    csv.writer(text).writerows([_no_formula(cell) for cell in line] for line in lines)
+    csv.writer(text).writerows(
+        [as_no_formula(cell) if isinstance(cell, str) else cell for cell in line] for line in lines
+    )
     return text.getvalue()
-
-
-def _no_formula(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def _markdown(text: str) -> str:

@@ -42,7 +42,9 @@ def run_page(trace: Trace, settings: Mapping[str, Mapping[str, Any]]) -> str:
     ]
     early = [plot for stage, history in trace.histories.items() for plot in _other_figures(stage, history)]
     sections = [
-        Section("Scores", stages, list(result_tables(result, per_class=True))),
+        Section(
+            "Scores", [*filter(None, [result.verdict]), *stages], list(result_tables(result, per_class=True))
+        ),
         Section("Training", plots=[*early, *_training_plots({result.model: [trace]}, [result.model])]),
         Section("Settings", tables=[(("setting", "value"), values)]),
     ]

@@ -16,13 +16,18 @@ def table(header: Iterable[str], rows: Iterable[Iterable[str]], *, numbers: bool
     """The first column names the rows."""
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, title in enumerate(header):
-        result.add_column(Text(title), justify="right" if index and numbers else "left", overflow="fold")
+        # A long title may break at its underscores.
+        result.add_column(
+            Text(title.replace("_", "_\n", 1) if len(title) > 15 else title),
+            justify="right" if index and numbers else "left",
+            overflow="fold",
+        )
     for row in rows:
         result.add_row(*(Text(cell if cell.isprintable() else repr(cell)) for cell in row))
     return result
 
 
-def _score_cells(title: str, scores: Mapping[str, Mapping[str, float]]) -> Cells:
+def score_cells(title: str, scores: Mapping[str, Mapping[str, float | None]]) -> Cells:
     columns = list(dict.fromkeys(name for row in scores.values() for name in row))
     return [title, *columns], [
         [name, *(_number(row.get(column)) for column in columns)] for name, row in scores.items()
@@ -50,10 +55,13 @@ def result_tables(result: Result, *, per_class: bool) -> Iterator[Cells]:
     if "train" in result.metrics:  # pretraining's many figures, of one split
         yield ["last epoch", ""], [[name, f"{value:.4g}"] for name, value in result.metrics["train"].items()]
     else:
-        yield _score_cells("split", result.metrics)
+        yield score_cells("split", result.metrics)
+    if result.rules and "test" in result.metrics:
+        by_rule = {rule: scores["test"] for rule, scores in result.rules.items()}
+        yield score_cells("on test", {result.model: result.metrics["test"], **by_rule})
     for split, scores in result.per_class.items():
         if per_class and split != "valid":
-            yield _score_cells(f"{split}: class", scores)
+            yield score_cells(f"{split}: class", scores)
 
 
 def describe(result: Result, *, per_class: bool = False) -> Iterator[RenderableType]:
@@ -61,3 +69,5 @@ def describe(result: Result, *, per_class: bool = False) -> Iterator[RenderableT
     for cells in result_tables(result, per_class=per_class):
         yield Text()
         yield table(*cells)
+    if result.verdict:
+        yield Text(f"\n{result.verdict}")

@@ -38,12 +38,16 @@ class BatchSource(Configurable, ABC):
             batch = Batch(
                 **{name: graph[key].to(self.device) for name, key in fields.items() if key in graph}
             )
-            # Its own seed: what `prepare` draws must not depend on the epoch at which a run resumes.
-            with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []), torch.no_grad():
-                torch.manual_seed(0)
-                batch.extras = self.model.prepare(batch)
+            batch.extras = self.extras(batch)
             self._graphs[id(graph)] = graph, batch
         return self._graphs[id(graph)][1]
+
+    def extras(self, graph: Batch) -> dict[str, Tensor]:
+        """What the model precomputes from a graph."""
+        # Its own seed: what `prepare` draws must not depend on the epoch at which a run resumes.
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []), torch.no_grad():
+            torch.manual_seed(0)
+            return self.model.prepare(graph)
 
     def per_row(self, graph: Data, rows: Tensor) -> dict[str, Any]:
         """The fields of a batch that have one entry per row."""

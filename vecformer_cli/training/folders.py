@@ -11,10 +11,10 @@ import filelock
 from pydantic import BaseModel, ValidationError
 
 from vecformer_cli.core import VecformerError
-from vecformer_cli.training.storage import UNFINISHED
 
 FORMAT_VERSION = 1
 RUNS = Path("runs")
+UNFINISHED = ".partial"  # ends the name of a file that is still being written
 LOCK, PAGE = ".lock", "report.html"
 MANIFEST, STUDY = "run.json", "comparison.json"  # what marks a run, and a comparison
 DRAFT = "run.json.draft"  # a run's manifest, until the files that it speaks of are all there

@@ -1,14 +1,15 @@
 """Scores of predictions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import torch
 from torch import Tensor
 
 from vecformer_cli import registry
-from vecformer_cli.core import Kind, Predictions, Task, VecformerError
+from vecformer_cli.core import Kind, Predictions, VecformerError
+from vecformer_cli.datasets.base import Dataset
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,13 @@ class Metric:
     higher_is_better: bool = True
 
 
-def load_metric(name: str, task: Task) -> Metric:
-    metric = registry.metrics.load(name, Metric)
-    if task.kind not in metric.kinds:
-        raise VecformerError(f"The metric '{name}' does not apply to a {task.kind} task. Choose another.")
-    return metric
+def load_metric(name: str, dataset: Dataset) -> Metric:
+    if name in dataset.scorers and name not in registry.metrics.names():
+        return Metric(dataset.scorers[name])
+    metric, kind = registry.metrics.load(name, Metric), dataset.task.kind
+    if kind not in metric.kinds:
+        raise VecformerError(f"The metric '{name}' does not apply to a {kind} task. Choose another.")
+    return replace(metric, score=dataset.scorers.get(name, metric.score))
 
 
 def _accuracy(predictions: Predictions) -> float:

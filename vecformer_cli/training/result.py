@@ -19,6 +19,8 @@ class Result:
     metrics: dict[str, Scores]  # by split
     per_class: dict[str, dict[str, Scores]] = field(default_factory=dict)  # by split and class
     smoothing: list[float] = field(default_factory=list)  # the mean average distance after each layer
+    rules: dict[str, dict[str, Scores]] = field(default_factory=dict)  # the dataset's simple ones, by split
+    verdict: str = ""  # on the model against those rules
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"run": str(self.run)}
@@ -53,6 +55,7 @@ class Entry:
     mean: float | None = None
     std: float | None = None
     held_out: Scores = field(default_factory=dict)  # the mean on each further split
+    is_rule: bool = False  # one of the dataset's simple rules, with nothing to train
     leader: bool = False  # the best on validation at this budget
     difference: float | None = None  # from the leader, on test
     interval: tuple[float, float] | None = None  # of that difference, at 95%

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -92,16 +92,24 @@ class Run:
 
     @classmethod
     def create(
-        cls, path: Path, manifest: Manifest, split: Split, encoding: FeatureEncoding, start: Run | None
+        cls,
+        path: Path,
+        manifest: Manifest,
+        split: Split,
+        row_names: Sequence[str],
+        encoding: FeatureEncoding,
+        start: Run | None,
     ) -> Run:
         """Replace the run at `path`, if any; other files there stay. `start` lends its finished stages."""
         inherited = {stage: start.read_stage(stage) for stage in start.pretraining_stages} if start else {}
         write_json(path / DRAFT, manifest.model_dump(mode="json"))
         discard(path)
         run = cls(path, manifest)
-        write_tensors(path / SPLIT, split)
+        write_tensors(path / SPLIT, split, row_names)
         write_tensors(
-            path / ENCODING, {"node": encoding.node_divisors, "edge": encoding.edge_divisors}, encoding.names
+            path / ENCODING,
+            {"node": encoding.node_divisors, "edge": encoding.edge_divisors},
+            {"names": encoding.names, "fitted": encoding.fitted},
         )
         for stage, (weights, history) in inherited.items():
             run.finish_stage(stage, weights, history)
@@ -140,10 +148,13 @@ class Run:
             tensors = self._read(SPLIT)[0]
             return {part: tensors[part] for part in PARTS}
 
+    def row_names(self) -> list[str]:
+        return self._read(SPLIT)[1]
+
     def encoding(self) -> FeatureEncoding:
         with reading_saved(self.path, ENCODING):
-            divisors, names = self._read(ENCODING)
-            return FeatureEncoding(divisors["node"], divisors["edge"], names)
+            divisors, notes = self._read(ENCODING)
+            return FeatureEncoding(divisors["node"], divisors["edge"], notes["names"], notes["fitted"])
 
     def read_stage(self, stage: str) -> tuple[dict[str, Tensor], list[Record]]:
         """A finished stage's best weights, and its epochs."""

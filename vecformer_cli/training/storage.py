@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-UNFINISHED = ".partial"
+from vecformer_cli.training.folders import UNFINISHED
 
 
 def write_atomically(path: Path, content: bytes) -> None:

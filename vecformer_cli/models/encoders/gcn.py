@@ -17,7 +17,9 @@ class GCNConvolution(nn.Module):
         nn.init.zeros_(self.linear.bias)
 
     def forward(self, h: Tensor, batch: Batch, nodes: Tensor | None = None) -> Tensor:
-        weights = batch.cached(_normalised_weights, nodes, torch.promote_types(h.dtype, torch.float32))
+        weights = batch.cached_for_edges(
+            _normalised_weights, nodes, torch.promote_types(h.dtype, torch.float32)
+        )
         return self.linear(aggregate(neighbours(batch, nodes, self_loops=True), weights, h))
 
 

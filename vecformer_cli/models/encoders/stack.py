@@ -106,7 +106,7 @@ def take(h: Tensor, nodes: Tensor | None) -> Tensor:
 
 def neighbours(batch: Batch, nodes: Tensor | None, *, self_loops: bool) -> SparsePattern:
     """Row i lists the sources of the edges into `nodes[i]`; with `self_loops`, the node itself just once."""
-    return batch.cached(_neighbours, nodes, self_loops)
+    return batch.cached_for_edges(_neighbours, nodes, self_loops)
 
 
 def _neighbours(batch: Batch, nodes: Tensor | None, self_loops: bool) -> SparsePattern:

@@ -1,0 +1,53 @@
+"""Table 7 of the VecFormer paper on small real screens, cross-validated. Finished rows are kept.
+
+python benchmarks/gene_scores.py ISHIKAWA.h5ad PAPALEXI.h5ad
+"""
+
+import json
+import tempfile
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import typer
+from measure import RESULTS, run_python
+
+SEEDS = 10  # five folds, twice
+# Without a prior to start from, a model needs longer before its first gain.
+FEATURES = {"full": (), "paper": ("--set", "features=paper", "--patience", 100)}
+
+
+def compare(screen: Path, k: int, features: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        genes, program = Path(folder, "genes.h5ad"), ("-m", "vecformer_cli")
+        run_python(*program, "vcc", "build-graph", "--input", screen, "--k", k, "--out", genes, "--json")
+        flags = ("--models", "gcn,vecformer-gcn,gat,vecformer", "--seeds", SEEDS, *FEATURES[features])
+        result = run_python(
+            *program, "compare", "--dataset", genes, *flags, "--out", Path(folder, "runs"), "--json"
+        )
+    kept = ("valid", "mean", "std", "scores")
+    return {
+        "des": {entry["name"]: {key: entry[key] for key in kept} for entry in result["models"]},
+        "verdict": result["verdict"],
+    }
+
+
+def main(screens: list[Path], out: Path = RESULTS / "gene_scores.jsonl") -> None:
+    rows = map(json.loads, out.read_text().splitlines() if out.exists() else [])
+    done = {(row["features"], row["screen"], row["k"]): row for row in rows}
+    for features, screen, k in product(FEATURES, screens, (5, 10, 20)):
+        if not (row := done.get((features, screen.stem, k))):
+            row = {"features": features, "screen": screen.stem, "k": k, **compare(screen, k, features)}
+            with out.open("a") as file:
+                print(json.dumps(row), file=file)
+        print(
+            features,
+            screen.stem,
+            k,
+            {name: round(des["mean"], 3) for name, des in row["des"].items()},
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    typer.run(main)

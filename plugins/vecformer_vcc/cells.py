@@ -1,0 +1,181 @@
+"""Sorts a screen's cells into the controls and the perturbations."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from vecformer_cli.core import VecformerError, did_you_mean, plain, plugin_log, some_of
+from vecformer_vcc.genes import GeneFinder
+from vecformer_vcc.options import LabelOptions
+
+log = plugin_log(__name__)
+
+TARGET_COLUMNS = ("target_gene", "perturbation", "condition")  # the challenge's, scPerturb's and GEARS's
+CONTROLS = ("nontargeting", "control", "ctrl", "nt", "ntc", "nontargetingcontrol")
+BLANKS = ("", "nan", "na", "none", "null", "unassigned")
+CONTEXT_COLUMNS = r"cell(line|type)s?(name|id)?|context"
+FEW_CELLS = 20
+CONTROL, LEFT_OUT = 0, -1
+
+
+@dataclass(frozen=True)
+class Groups:
+    of_cell: np.ndarray  # CONTROL, LEFT_OUT, or 1 + the perturbation's place
+    perturbations: list[str]
+    sizes: np.ndarray  # the controls', then each perturbation's
+    column: str
+    controls: list[str]
+
+
+def _as_labels(column: pd.Series) -> pd.Categorical:
+    """Text without the spaces around it. A missing value is the empty text."""
+    codes, values = pd.factorize(column)
+    texts = [f"{value:.15g}" if isinstance(value, float) else str(value).strip() for value in values]
+    return pd.Categorical([*texts, ""])[codes].remove_unused_categories()
+
+
+def _column_named(obs: pd.DataFrame, name: str, flag: str) -> str:
+    matches = [name] if name in obs else [own for own in obs if plain(own) == plain(name)]
+    if len(matches) != 1:
+        raise VecformerError(
+            f"{flag}: the cells have no column '{name}'.{did_you_mean(name, map(str, obs))} "
+            f"Their columns: {some_of(obs, 50)}."
+        )
+    return matches[0]
+
+
+def _select(obs: pd.DataFrame, where: dict[str, list[str]]) -> np.ndarray:
+    kept = np.ones(len(obs), bool)
+    for name, wanted in where.items():
+        labels = _as_labels(obs[_column_named(obs, name, "--where")])
+        chosen = []
+        for value in map(str.strip, wanted):
+            same = [own for own in labels.categories if own.casefold() == value.casefold()]
+            if not same:
+                raise VecformerError(
+                    f"--where: no cell has {name}={value}. There are: {some_of(labels.categories)}."
+                )
+            chosen += same
+        kept &= labels.isin(chosen)
+    if not kept.any():
+        raise VecformerError(
+            "No cell meets all of --where. Loosen it." if where else "The screen has no cells."
+        )
+    return kept
+
+
+def _require_one_context(obs: pd.DataFrame, kept: np.ndarray, options: LabelOptions, target: str) -> None:
+    for name in obs:
+        if not options.pool and name != target and re.fullmatch(CONTEXT_COLUMNS, plain(name)):
+            present = _as_labels(obs[name][kept]).categories
+            kinds = list({plain(kind): kind for kind in present if plain(kind) not in BLANKS}.values())
+            if len(kinds) > 1:
+                raise VecformerError(
+                    f"The cells are of several kinds in '{name}': {some_of(kinds)}. Tested together, their "
+                    f"differences would pass for effects. Choose one with --where '{name}={kinds[0]}', "
+                    "or add --pool."
+                )
+
+
+def _control_labels(labels: pd.Categorical, wanted: list[str], genes: GeneFinder) -> list[str]:
+    if wanted:
+        spellings = set(map(plain, wanted))
+        found = [label for label in labels.categories if plain(label) in spellings]
+        return found if spellings == set(map(plain, found)) else []
+    return [label for label in labels.categories if plain(label) in CONTROLS and not genes.find(label)]
+
+
+def _find_labels(
+    obs: pd.DataFrame, kept: np.ndarray, options: LabelOptions, genes: GeneFinder
+) -> tuple[str, pd.Categorical, list[str]]:
+    """The target column, its labels and the controls'. Of the usual columns, the first that has controls."""
+    if options.target_column:
+        columns = [_column_named(obs, options.target_column, "--target-column")]
+    elif not (columns := [own for name in TARGET_COLUMNS for own in obs if plain(own) == plain(name)]):
+        raise VecformerError(
+            f"The cells have none of the columns {', '.join(TARGET_COLUMNS)}. Name the one with their "
+            f"perturbations by --target-column. Their columns: {some_of(obs, 50)}."
+        )
+    for column in columns:
+        labels = _as_labels(obs[column][kept])
+        controls = _control_labels(labels, options.control, genes)
+        if not options.control and len(set(map(plain, controls))) > 1:
+            raise VecformerError(
+                f"'{column}' has several labels that may be controls: {some_of(controls)}. "
+                "Name one with --control, or repeat --control to join them."
+            )
+        if controls:
+            return column, labels, controls
+    by_count = _as_labels(obs[columns[0]][kept]).value_counts().sort_values(ascending=False, kind="stable")
+    wanted = " or ".join(f"'{label}'" for label in options.control) or "non-targeting, control or ctrl"
+    raise VecformerError(
+        f"No cell is labelled {wanted} in '{columns[0]}'. Name the controls with --control, or another "
+        "column with --target-column. The labels: "
+        f"{some_of((f'{label} ({n:,})' for label, n in by_count.items()), 30)}."
+    )
+
+
+def without_controls(label: str, controls: set[str], genes: GeneFinder, others: set[str]) -> str:
+    """`A+ctrl` is A, and `ctrl+ctrl` nothing. `ctrl_2` stays, unless 2 is a target: it may be a guide."""
+    parts = genes.parts(label)
+    targets = [part for part in parts if plain(part) not in controls]
+    if len(targets) < len(parts) and (
+        "+" in label or all(genes.find(part) or part in others for part in targets)
+    ):
+        return "+".join(targets)
+    return label
+
+
+def group_cells(obs: pd.DataFrame, genes: GeneFinder, options: LabelOptions) -> Groups:
+    kept = _select(obs, options.where)
+    column, labels, controls = _find_labels(obs, kept, options, genes)
+    counts = dict(zip(labels.categories, np.bincount(labels.codes).tolist(), strict=True))
+    group = dict.fromkeys(controls, CONTROL)
+    spellings: dict[tuple[str, ...], dict[str, str]] = defaultdict(
+        dict
+    )  # each perturbation's labels, with names
+    plain_controls, others, unlabelled = set(map(plain, controls)), set(counts), 0
+    for label in sorted(counts.keys() - group.keys(), key=lambda label: (-counts[label], label)):
+        if plain(label) in BLANKS and not genes.find(label):
+            unlabelled += counts[label]
+        elif name := without_controls(label, plain_controls, genes, others):
+            spellings[genes.identity(name)][label] = name
+        else:
+            group[label] = CONTROL
+    members = {next(iter(named.values())): list(named) for named in spellings.values()}
+    size = {name: sum(counts[label] for label in own) for name, own in sorted(members.items())}
+    tested = [name for name in size if size[name] >= options.min_cells]
+    group |= {label: 1 + place for place, name in enumerate(tested) for label in members[name]}
+
+    of_cell = np.full(len(obs), LEFT_OUT, np.int32)
+    of_cell[kept] = np.array([group.get(label, LEFT_OUT) for label in counts])[labels.codes]
+    _require_one_context(obs, of_cell != LEFT_OUT, options, column)
+    groups = Groups(of_cell, tested, np.bincount(of_cell[of_cell != LEFT_OUT]), column, controls)
+    _report(groups, size, unlabelled, options.min_cells)
+    return groups
+
+
+def _report(groups: Groups, size: dict[str, int], unlabelled: int, min_cells: int) -> None:
+    if not groups.perturbations or groups.sizes[CONTROL] < min_cells:
+        lacking = "the controls have fewer than" if groups.perturbations else "no perturbation has"
+        raise VecformerError(
+            f"In '{groups.column}', {lacking} {min_cells} cells. Check --target-column, --where and "
+            "--min-cells."
+        )
+    log.info(
+        "%s perturbations in '%s', against %s control cells (%s).",
+        f"{len(groups.perturbations):,}",
+        groups.column,
+        f"{groups.sizes[CONTROL]:,}",
+        some_of(groups.controls, 3),
+    )
+    if unlabelled:
+        log.warning("Leaving out %s cells that have no label.", f"{unlabelled:,}")
+    if tiny := [name for name in size if size[name] < min_cells]:
+        log.warning("Leaving out those with fewer than %d cells (--min-cells): %s.", min_cells, some_of(tiny))
+    tested = zip([groups.controls[0], *groups.perturbations], groups.sizes, strict=True)
+    if few := [name for name, cells in tested if cells < FEW_CELLS]:
+        log.warning("With fewer than %d cells, these have rough p-values: %s.", FEW_CELLS, some_of(few))

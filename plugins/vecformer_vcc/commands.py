@@ -1,0 +1,185 @@
+"""`vecformer vcc`. Each command parses, calls one function and prints."""
+
+import shlex
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import vecformer_vcc as vcc
+from vecformer_cli.commands.console import note, print_json, stdout
+from vecformer_cli.commands.options import RUN, AsJson, Gpu, option, with_flags
+from vecformer_cli.core import VecformerError, some_of
+from vecformer_cli.files import require_writable
+
+CELLS, TESTS, GRAPH = "Cells", "Tests", "Graph"
+
+app = typer.Typer(
+    help="Predict which genes a perturbation changes, from a Perturb-seq screen.", no_args_is_help=True
+)
+
+Out = Annotated[
+    Path | None, option(RUN, "The file to write. Default: in a new folder in runs/.", metavar="FILE")
+]
+Force = Annotated[bool, option(RUN, "Replace the file at --out.", "--force")]
+Fdr = Annotated[float | None, option(TESTS, "A gene is called below this. Default: 0.05.")]
+
+
+@dataclass
+class ScreenFlags:
+    source: Annotated[
+        Path | None, option(CELLS, "The screen. Default: the bundled one.", "--input", metavar="FILE.h5ad")
+    ] = None
+    target_column: Annotated[str | None, option(CELLS, "The obs column of perturbations.", metavar="COL")] = (
+        None
+    )
+    control: Annotated[
+        list[str] | None, option(CELLS, "The controls' label; may repeat.", metavar="LABEL")
+    ] = None
+    where: Annotated[
+        list[str] | None, option(CELLS, "Keep these cells; may repeat.", metavar="COL=VALUE")
+    ] = None
+    pool: Annotated[bool, option(CELLS, "Test several cell lines or types together.", "--pool")] = False
+    layer: Annotated[str | None, option(CELLS, "Read this layer, or raw, in place of X.", metavar="NAME")] = (
+        None
+    )
+    values: Annotated[str | None, option(CELLS, "What the matrix holds.", metavar="auto|counts|log")] = None
+    min_cells: Annotated[int | None, option(TESTS, "Leave out smaller groups. Default: 3.")] = None
+    correction: Annotated[
+        str | None, option(TESTS, "Benjamini-Hochberg's scope.", metavar="perturbation|global")
+    ] = None
+    threads: Annotated[int | None, option(RUN, "For the tests. Default: all cores, up to 16.")] = None
+
+    def options(self) -> dict[str, Any]:
+        where: dict[str, list[str]] = {}
+        for condition in self.where or ():
+            column, equals, value = condition.partition("=")
+            if not equals:
+                raise VecformerError(
+                    f"--where takes COL=VALUE, as in --where cell_line=K562, not '{condition}'."
+                )
+            where.setdefault(column.strip(), []).append(value)
+        return {name: value for name, value in asdict(self).items() if name != "source"} | {"where": where}
+
+
+def _in_new_folder(source: Path | None, name: str) -> Path:
+    from vecformer_cli.training.folders import new_numbered
+
+    return new_numbered(source.stem if source else "ishikawa", Path(name).stem) / name
+
+
+def _check_table_out(out: Path | None, force: bool, source: Path | None) -> None:
+    from vecformer_cli.tables import require_table_format
+
+    if out:
+        require_table_format(out)
+        require_writable(out, force, source)
+
+
+def _finish(summary: dict[str, Any], as_json: bool, text: str, next_command: str) -> None:
+    """`next_command` may hold {out}."""
+    if as_json:
+        print_json(summary | {"out": str(summary["out"])})
+    else:
+        stdout.out(f"{text}\n\nFile: {summary['out']}", highlight=False)
+    note(f"Next: {next_command.replace('{out}', shlex.quote(str(summary['out'])))}")
+
+
+@app.command()
+@with_flags
+def build_graph(
+    flags: ScreenFlags,
+    k: Annotated[int | None, option(GRAPH, "Neighbours per gene. Default: 20.", "--k")] = None,
+    components: Annotated[int | None, option(GRAPH, "Principal components. Default: 128.")] = None,
+    graph: Annotated[
+        Path | None, option(GRAPH, "Your own network: a table of gene pairs.", metavar="FILE")
+    ] = None,
+    graph_cells: Annotated[int | None, option(GRAPH, "Use at most this many control cells.")] = None,
+    fdr: Fdr = None,
+    out: Out = None,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a screen's gene graph, features and labels as one .h5ad file to train on."""
+    from vecformer_vcc.gene_graph import summarise, write_gene_graph
+
+    settings = flags.options() | {"k": k, "components": components, "graph_cells": graph_cells, "fdr": fdr}
+    genes = vcc.build_graph(flags.source, graph=graph, out=out, force=force, **settings)
+    if not out:
+        write_gene_graph(genes, out := _in_new_folder(flags.source, "genes.h5ad"))
+    summary = summarise(genes)
+    text = (
+        "{genes:,} genes, {edges:,} edges and {components} components\n"
+        "{perturbations:,} perturbations, with {calls:,} differentially expressed genes in all"
+    )
+    _finish({"out": out, **summary}, as_json, text.format(**summary), "vecformer finetune --dataset {out}")
+
+
+@app.command()
+@with_flags
+def labels(flags: ScreenFlags, out: Out = None, force: Force = False, as_json: AsJson = False) -> None:
+    """Test every perturbation against the controls, and write the results as CSV or Parquet."""
+    from vecformer_cli.tables import write_table
+
+    _check_table_out(out, force, flags.source)
+    tests = vcc.labels(flags.source, **flags.options())
+    write_table(tests, out := out or _in_new_folder(flags.source, "labels.csv"))
+    summary = {
+        "perturbations": tests["target"].nunique(),
+        "genes": tests["feature"].nunique(),
+        "calls": int((tests["fdr"] < 0.05).sum()),
+    }
+    text = "{perturbations:,} perturbations by {genes:,} genes, with {calls:,} at an FDR below 0.05"
+    _finish(
+        {"out": out, **summary},
+        as_json,
+        text.format(**summary),
+        "vecformer vcc score --predicted FILE --truth {out}",
+    )
+
+
+@app.command()
+def predict(
+    run: Annotated[Path, typer.Argument(help="A run that was trained on a gene graph.")],
+    targets: Annotated[str, typer.Option(help="Genes to perturb; A+B is a pair.", metavar="A,B")],
+    dataset: Annotated[
+        Path | None, typer.Option(help="The gene graph, if it has moved.", metavar="FILE")
+    ] = None,
+    allow_unmeasured: Annotated[
+        bool, typer.Option("--allow-unmeasured", help="Accept targets that the screen does not know.")
+    ] = False,
+    out: Out = None,
+    force: Force = False,
+    gpu: Gpu = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rank the genes by how likely each target is to change them."""
+    from vecformer_cli.tables import write_table
+
+    _check_table_out(out, force, dataset)
+    ranked = vcc.predict(run, targets, dataset=dataset, allow_unmeasured=allow_unmeasured, gpu=gpu)
+    write_table(ranked, out := out or _in_new_folder(run, "predicted.csv"))
+    top = ranked[ranked["rank"] <= 10].groupby("target", sort=False)["feature"].agg(list).to_dict()
+    text = "\n".join(f"{target}: {some_of(genes)}, ..." for target, genes in top.items())
+    _finish({"out": out, "top": top}, as_json, text, "vecformer vcc score --predicted {out} --truth FILE")
+
+
+@app.command()
+def score(
+    predicted: Annotated[Path, typer.Option(help="What predict wrote, or a table of tests.", metavar="FILE")],
+    truth: Annotated[Path, typer.Option(help="A table of tests, or a gene graph.", metavar="FILE")],
+    fdr: Fdr = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score predicted genes against the true ones. Two tables of tests are scored as cell-eval does."""
+    from vecformer_cli.reports.scores import score_cells, table
+
+    card = vcc.score(predicted, truth, fdr=fdr)
+    if as_json:
+        print_json(asdict(card))
+    else:
+        title = f"mean of {len(card.per_perturbation):,}"
+        stdout.print(table(*score_cells(title, {"predicted": card.metrics, **card.rules})))
+        stdout.out("\nFor each perturbation, the rules count the calls of the truth's other ones.")
+    note("Next: vecformer compare --dataset GENES.h5ad")

@@ -1,0 +1,99 @@
+"""A gene graph's file as a dataset. Its rows are perturbations, each with one label per gene."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+import torch
+from torch_geometric.data import Data
+
+from vecformer_cli.core import Options, Task, VecformerError
+from vecformer_cli.datasets.base import Dataset, Opener
+from vecformer_cli.datasets.splits import random_split
+from vecformer_cli.files import reading
+
+FEWEST_PERTURBATIONS = 3
+FEWEST_WITHOUT_FOLDS, FOLDS = 100, 5
+TRAIN, VALID = 80 / 150, 20 / 150  # the paper's
+
+
+class GeneGraphOptions(Options):
+    features: Literal["full", "paper"] = "full"
+
+
+class GeneGraphOpener(Opener):
+    """The file that `vcc build-graph` writes."""
+
+    options_class = GeneGraphOptions
+    models = ("mlp", "gcn", "gat", "vecformer-gcn", "vecformer")
+    # Appendix C's, which states no patience. With a few validation perturbations, a longer one selects luck.
+    settings: ClassVar[Mapping[str, Any]] = {
+        "layers": 2,
+        "hidden": 128,
+        "dropout": 0.2,
+        "epochs": 300,
+        "patience": 30,
+    }
+
+    @staticmethod
+    def claims(path: Path) -> bool:
+        return path.suffix.lower() == ".h5ad"
+
+    def load(self, seed: int) -> Dataset:
+        # Not at the top: every opener is imported to ask whether it claims a path.
+        from vecformer_vcc.features import RULES, GeneFeatures
+        from vecformer_vcc.gene_graph import FIX, GRAPH, calls, read_gene_graph
+        from vecformer_vcc.genes import GeneFinder
+        from vecformer_vcc.metrics import log_likelihood, per_group
+        from vecformer_vcc.set_scores import SCORES
+
+        genes, paper = read_gene_graph(Path(self.name)), self.options.features == "paper"
+        with reading(self.name, FIX):
+            is_target = GeneFinder(genes.var).mark_targets(genes.obs_names)
+            features = GeneFeatures(genes, is_target, paper=paper)
+            edges = sp.coo_array(genes.varp[GRAPH])
+            graph = Data(
+                x=torch.tensor(genes.varm["pca"], dtype=torch.float32),
+                edge_index=torch.from_numpy(np.stack([edges.row, edges.col])).long(),
+                y=torch.from_numpy(calls(genes)).float(),
+                is_target=torch.from_numpy(is_target),
+                origin=_same_targets(is_target),
+                factors=None
+                if paper
+                else torch.tensor(genes.varm["correlation_factors"], dtype=torch.float32),
+            )
+        count = len(graph.origin.unique())
+        if count < FEWEST_PERTURBATIONS:
+            raise VecformerError(
+                f"{self.name} has {count} different perturbations, and training, validation and test need "
+                "one each. Give a larger screen."
+            )
+        valid = max(1, round(VALID * count))
+        train = min(round(TRAIN * count), count - valid - 1)
+        scorers = {name: partial(per_group, score, is_target=is_target) for name, score in SCORES.items()}
+        return Dataset(
+            Task("multilabel", ("differentially expressed",)),
+            graph,
+            {"random": random_split(graph.y, seed, (train + 0.5) / count, valid / count, graph.origin)},
+            metrics=tuple(SCORES),
+            scorers={**scorers, "log_likelihood": log_likelihood},
+            feature_names={"node": features.names},
+            batch_source="perturbations",
+            fitted_features=features,
+            rules={name: partial(features.rule, name) for name in RULES},
+            row_names=genes.obs_names.tolist(),
+            folds=min(FOLDS, count) if count < FEWEST_WITHOUT_FOLDS else 0,
+        )
+
+
+def _same_targets(is_target: np.ndarray) -> torch.Tensor:
+    """Two guides against one gene must not fall on two sides of a split."""
+    keys = [
+        str(np.flatnonzero(marks).tolist()) if marks.any() else str(row)
+        for row, marks in enumerate(is_target)
+    ]
+    return torch.from_numpy(pd.factorize(np.array(keys))[0])

@@ -1,0 +1,95 @@
+"""The node features of a gene under a perturbation.
+
+The paper's are the gene's principal components plus the target's, so nothing marks the target. The default
+appends the columns below. Those in PER_PERTURBATION are zero here, and are filled in batch by batch.
+"""
+
+from copy import copy
+from typing import Any
+
+import anndata
+import numpy as np
+import torch
+from scipy.optimize import brentq
+from scipy.special import expit
+from torch import Tensor
+from torch_geometric.data import Data
+
+from vecformer_cli.datasets.base import FittedFeatures, Split
+from vecformer_vcc.gene_graph import calls
+from vecformer_vcc.history import History, frequency_rules, history_of, strength, target_first
+
+FROM_CONTROLS = ("control_mean", "control_detected")
+FROM_TRAINING = History._fields
+PER_PERTURBATION = ("is_target", "target_correlation", "target_correlation_size")
+RULES = ("random", "expression", "frequency", "target-then-frequency", "target-then-evidence")
+# At full size the many components drown the few appended columns. Chosen on validation perturbations.
+COMPONENT_SCALE = 0.1
+
+
+class GeneFeatures(FittedFeatures):
+    uses_labels = True  # with the paper's features, only for the rules
+
+    def __init__(self, genes: anndata.AnnData, is_target: np.ndarray, *, paper: bool) -> None:
+        self.genes, self.is_target, self.paper = genes, is_target, paper
+        added = () if paper else (*FROM_CONTROLS, *FROM_TRAINING, *PER_PERTURBATION)
+        self.names = [*(f"pc{number + 1}" for number in range(genes.varm["pca"].shape[1])), *added]
+
+    def fit(self, split: Split) -> dict[str, Any]:
+        rows = split["train"].numpy()
+        called = calls(self.genes)[rows]
+        history = history_of(
+            called,
+            strength(self.genes.layers["p_value"][rows]),
+            self.is_target[rows],
+            self.genes.var["control_mean"].to_numpy(),
+        )
+        # The prior's logits are the evidence, shifted so that they expect as many calls as there were.
+        rate = history.frequency.mean()
+        intercept = brentq(lambda at: expit(at + history.evidence).mean() - rate, -99, 99)
+        columns = history._asdict() | {"prior": intercept + history.evidence}
+        return {"genes": self.genes.var_names.tolist()} | {
+            name: values.tolist() for name, values in columns.items()
+        }
+
+    def _by_gene(self, fitted: dict[str, Any], name: str) -> np.ndarray:
+        """A gene that training lacked gets the median."""
+        places = self.genes.var_names.get_indexer(fitted["genes"])
+        values = np.full(self.genes.n_vars, np.median(fitted[name]))
+        values[places[places >= 0]] = np.asarray(fitted[name])[places >= 0]
+        return values
+
+    def apply(self, graph: Data, fitted: dict[str, Any]) -> Data:
+        if self.paper:
+            return graph
+        columns = [self.genes.var[name].to_numpy() for name in FROM_CONTROLS]
+        columns += [self._by_gene(fitted, name) for name in FROM_TRAINING]
+        columns += [np.zeros(self.genes.n_vars)] * len(PER_PERTURBATION)
+        full = copy(graph)
+        full.x = torch.cat([graph.x, torch.from_numpy(np.stack(columns, 1)).float()], 1)
+        full.prior = torch.from_numpy(self._by_gene(fitted, "prior"))
+        return full
+
+    def rule(self, name: str, fitted: dict[str, Any], rows: Tensor) -> Tensor:
+        """One logit per perturbation and gene."""
+        is_target, expression = self.is_target[rows.numpy()], self.genes.var["control_mean"].to_numpy()
+        logits = frequency_rules(self._by_gene(fitted, "frequency"), is_target) | {
+            "expression": np.broadcast_to(expression - expression.max(), is_target.shape),  # it calls none
+            "target-then-evidence": target_first(self._by_gene(fitted, "prior"), is_target),
+        }
+        return torch.tensor(logits[name]).reshape(-1, 1)
+
+
+def under_perturbations(x: Tensor, is_target: Tensor, factors: Tensor | None) -> Tensor:
+    """Perturbations × genes × features, from the genes' encoded features. No `factors` means the paper's."""
+    targets = is_target.to(x.dtype)
+    if factors is None:
+        return x + (targets @ x)[:, None]
+    components = x.shape[1] - len(FROM_CONTROLS + FROM_TRAINING + PER_PERTURBATION)
+    features = x.repeat(len(targets), 1, 1)
+    features[..., :components] += (targets @ x[:, :components])[:, None]
+    features[..., :components] *= COMPONENT_SCALE
+    correlation = (targets @ factors) @ factors.T * (1 - targets)
+    correlation /= correlation.abs().amax(1, keepdim=True).clamp(min=1e-6)
+    features[..., -len(PER_PERTURBATION) :] = torch.stack([targets, correlation, correlation.abs()], -1)
+    return features

@@ -1,0 +1,88 @@
+"""The measured genes, and which of them a name or a perturbation's label means."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+import numpy as np
+import pandas as pd
+from anndata.utils import make_index_unique
+
+from vecformer_cli.core import plugin_log, some_of
+
+log = plugin_log(__name__)
+
+SYMBOL_COLUMNS = ("gene_name", "gene_names", "gene_symbol", "gene_symbols", "symbol", "feature_name", "gene")
+ID_COLUMNS = ("gene_id", "gene_ids", "ensembl_id", "ensembl", "feature_id")
+_ENSEMBL = r"(?i)^(ENS[A-Z]*G\d+)(\.\d+)?$"
+
+
+def _column(var: pd.DataFrame, names: Iterable[str]) -> pd.Series | None:
+    own = {re.sub(r"\W", "_", str(name).lower()): name for name in var.columns}
+    found = next((own[name] for name in names if name in own), None)
+    return None if found is None else var[found].astype("string").fillna("").str.strip()
+
+
+def gene_table(var: pd.DataFrame) -> pd.DataFrame:
+    """`symbol` and `gene_id`, indexed by a unique name: the symbol, with -1, -2 after its repeats."""
+    index = pd.Series(var.index.astype(str).str.strip(), var.index)
+    symbols, ids = index, _column(var, ID_COLUMNS)
+    if (index.str.match(_ENSEMBL) | index.str.isdecimal()).mean() > 0.5:
+        ids = index if ids is None else ids
+        if (named := _column(var, SYMBOL_COLUMNS)) is not None:
+            symbols = named.where(~named.isin(["", "nan"]), index)
+    names = pd.Index(symbols.to_numpy(object))
+    if not names.is_unique:
+        repeats = some_of(names[names.duplicated()].unique(), 5)
+        log.info("Some symbols name several genes, which are kept apart by -1, -2: %s.", repeats)
+    columns = {"symbol": names, "gene_id": "" if ids is None else ids.to_numpy(object)}
+    return pd.DataFrame(columns, make_index_unique(names))
+
+
+class GeneFinder:
+    """By symbol or id, in any letter case unless that tells two genes apart."""
+
+    def __init__(self, genes: pd.DataFrame) -> None:
+        self.symbols = genes["symbol"].tolist()
+        self._exact: dict[str, set[int]] = defaultdict(set)
+        self._loose: dict[str, set[int]] = defaultdict(set)
+        for place, names in enumerate(
+            zip(genes.index.tolist(), self.symbols, genes["gene_id"].tolist(), strict=True)
+        ):
+            for name in set(names) - {""}:
+                self._exact[name].add(place)
+                self._loose[_loose(name)].add(place)
+
+    def find(self, name: str) -> list[int]:
+        return sorted(self._exact.get(name) or self._loose.get(_loose(name), set()))
+
+    def parts(self, label: str) -> list[str]:
+        """The targets in `A`, `A+B` or `A_B`."""
+        separator = "+" if "+" in label else "_"
+        parts = [label] if self.find(label) else [part.strip() for part in label.split(separator)]
+        return [part for part in parts if part] or [label]
+
+    def targets(self, label: str) -> list[int]:
+        """Those that were measured."""
+        return sorted({place for part in self.parts(label) for place in self.find(part)})
+
+    def mark_targets(self, labels: Collection[str]) -> np.ndarray:
+        """Labels × genes."""
+        marks = np.zeros((len(labels), len(self.symbols)), bool)
+        for row, label in enumerate(labels):
+            marks[row, self.targets(label)] = True
+        return marks
+
+    def identity(self, label: str) -> tuple[str, ...]:
+        """Equal for two spellings of one perturbation."""
+        parts = [
+            f"gene {places}" if (places := self.find(part)) else part.casefold() for part in self.parts(label)
+        ]
+        # Only a pair is reordered: in STAT1_2_1 the numbers may name a guide.
+        return tuple(sorted(set(parts)) if "+" in label or len(parts) == 2 else parts)
+
+
+def _loose(name: str) -> str:
+    return (
+        name.partition(".")[0] if name[:3].upper() == "ENS" and re.match(_ENSEMBL, name) else name
+    ).casefold()

@@ -1,0 +1,48 @@
+"""The settings of the tests and of the gene graph."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+from vecformer_cli.core import Options, VecformerError
+
+AnyCase = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
+OneOrMore = Annotated[
+    list[str],
+    BeforeValidator(lambda given: list(map(str, given if isinstance(given, list | tuple) else [given]))),
+]
+
+
+class LabelOptions(Options):
+    target_column: str | None = None
+    control: OneOrMore = Field(default_factory=list)
+    where: dict[str, OneOrMore] = Field(default_factory=dict)
+    pool: bool = False
+    layer: str | None = None
+    values: Annotated[Literal["auto", "counts", "log"], AnyCase] = "auto"
+    min_cells: int = Field(3, ge=1)
+    correction: Annotated[Literal["perturbation", "global"], AnyCase] = "perturbation"
+    threads: int | None = Field(None, ge=1, le=256)
+
+
+class ScoreOptions(Options):
+    fdr: float = Field(0.05, gt=0, le=1)
+
+
+class GraphOptions(LabelOptions, ScoreOptions):
+    k: int = Field(20, ge=1, le=1000)
+    components: int = Field(128, ge=1, le=2048)
+    graph_cells: int | None = Field(None, ge=3)
+
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+def checked(kind: type[OptionsT], given: Mapping[str, Any]) -> OptionsT:
+    try:
+        return kind.model_validate({name: value for name, value in given.items() if value is not None})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        flag = str(fault["loc"][0]).replace("_", "-")
+        raise VecformerError(f"Invalid --{flag} '{fault['input']}': {fault['msg'].lower()}.") from error

@@ -1,0 +1,56 @@
+"""Writes a table in the format that its file's name states."""
+
+import csv
+import io
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from vecformer_cli.core import VecformerError
+from vecformer_cli.files import as_no_formula, writing
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
+
+
+def require_table_format(out: Path) -> None:
+    if not out.name.lower().endswith((*_SEPARATORS, ".parquet")):
+        raise VecformerError(f"--out {out} must end in {', '.join(_SEPARATORS)} or .parquet. Rename it.")
+
+
+def write_table(frame: pd.DataFrame, out: Path) -> None:
+    require_table_format(out)
+    table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+    columns = [
+        _as_text(column) if pa.types.is_dictionary(column.type) else column for column in table.columns
+    ]
+    with writing(out) as path:
+        if out.suffix.lower() == ".parquet":
+            pyarrow.parquet.write_table(pa.table(columns, table.column_names), path)
+        else:
+            _write_text(table.column_names, columns, path)
+
+
+def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return column.cast(pa.large_string())
+
+
+def _write_text(names: list[str], columns: list[pa.ChunkedArray], path: Path) -> None:
+    separator = next(mark for ending, mark in _SEPARATORS.items() if path.name.lower().endswith(ending))
+    needs_quotes = False
+    for place, column in enumerate(columns):
+        if column.type in (pa.string(), pa.large_string()):
+            if pc.any(pc.match_substring_regex(column, r"^\s*[=@+-]")).as_py():
+                columns[place] = pa.array([cell and as_no_formula(cell) for cell in column.to_pylist()])
+            needs_quotes |= bool(pc.any(pc.match_substring_regex(column, r'[",;\t\r\n]')).as_py())
+    header = io.StringIO()
+    csv.writer(header, delimiter=separator, lineterminator="\n").writerow(map(as_no_formula, names))
+    style = pyarrow.csv.WriteOptions(
+        include_header=False, delimiter=separator, quoting_style="needed" if needs_quotes else "none"
+    )
+    with pa.output_stream(path, "gzip" if path.suffix.lower() == ".gz" else None) as stream:
+        stream.write(header.getvalue().encode())
+        pyarrow.csv.write_csv(pa.table(columns, names), stream, style)
