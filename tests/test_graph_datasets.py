@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -251,7 +252,7 @@ def test_molecules_with_missing_labels_train_and_our_metrics_equal_ogbs(cli, nam
         dataset.task, torch.randn(len(rows), len(dataset.task.outputs)), dataset.graph.y[rows]
     )
     assert dataset.scorers[metric](predictions) == pytest.approx(
-        load_metric(metric, dataset.task).score(predictions)
+        load_metric(metric, replace(dataset, scorers={})).score(predictions)
     )
     flags = ["--model", "gin", "--hidden", 8, "--layers", 1, "--lr", 0.02, "--epochs", 60]
     score = cli.json("finetune", "--dataset", name, "--data-dir", "data", *flags)["metrics"]["test"][metric]
