@@ -12,16 +12,15 @@ from typing import Any
 import typer
 from measure import RESULTS, run_python
 
-SEEDS = 10  # five folds, twice
-# Without a prior to start from, a model needs longer before its first gain.
-FEATURES = {"full": (), "paper": ("--set", "features=paper", "--patience", 100)}
+# Five seeds are one round of the folds. Without a prior to start from, a model needs more patience.
+FEATURES = {"full": ("--seeds", 15), "paper": ("--seeds", 5, "--set", "features=paper", "--patience", 100)}
 
 
 def compare(screen: Path, k: int, features: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         genes, program = Path(folder, "genes.h5ad"), ("-m", "vecformer_cli")
         run_python(*program, "vcc", "build-graph", "--input", screen, "--k", k, "--out", genes, "--json")
-        flags = ("--models", "gcn,vecformer-gcn,gat,vecformer", "--seeds", SEEDS, *FEATURES[features])
+        flags = ("--models", "gcn,vecformer-gcn,gat,vecformer", *FEATURES[features])
         result = run_python(
             *program, "compare", "--dataset", genes, *flags, "--out", Path(folder, "runs"), "--json"
         )

@@ -97,7 +97,7 @@ def test_finetune_grows_the_depth_alone_and_the_run_opens_again(cli, graph):
         ("compare --seeds 0", "--seeds"),
         ("compare --set temprature=1", "Did you mean 'temperature'"),
         ("compare --set encoder=gcn", "--models"),
-        ("compare --split missing.npz", "neither a file"),
+        ("compare --split missing.npz", "is no file"),
         ("compare --resume", "No unfinished"),
         ("report .", "not a run"),
     ],

@@ -138,3 +138,21 @@ def test_dropout_drops_at_its_rate_keeps_the_mean_and_follows_the_seed(rate):
     torch.manual_seed(0)
     assert torch.equal(dropout(x, rate, True), first)
     assert torch.equal(dropout(x, rate, False), x)
+
+
+@pytest.mark.parametrize("encoder", ["gcn", "sage", "gin", "gat"])
+@given(graph=graphs(), seed=st.integers(0, 99))
+def test_a_weight_counts_as_that_many_edges(encoder, graph, seed):
+    nodes, edges, rows = graph
+    torch.manual_seed(seed)
+    kind, weights, x = (
+        registry.encoders.load(encoder),
+        torch.randint(1, 4, edges[0].shape),
+        torch.randn(nodes, 3),
+    )
+    model = kind(Widths(3), kind.options_class(hidden=WIDTH)).eval()
+    weighted, repeated = (
+        Batch(x, edges, rows, edge_weight=weights.float()),
+        Batch(x, edges.repeat_interleave(weights, 1), rows),
+    )
+    assert_close(model(weighted, rows), model(repeated, rows), atol=1e-4, rtol=1e-4)

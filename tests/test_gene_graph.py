@@ -174,7 +174,7 @@ def test_a_batch_equals_its_perturbations_one_by_one(genes, model, device):
 
 def test_every_verb_and_a_model_that_learns(cli, genes):
     cli.json("pretrain", "--dataset", genes, *SMALL[:8], "--out", "codes")
-    arguments = ("--epochs", 60, "--lr", 0.02, "--set", "monitor=log_likelihood")
+    arguments = ("--epochs", 60, "--lr", 0.03, "--set", "monitor=log_likelihood")
     result = cli.json("finetune", "--from", "codes", *arguments, "--out", "run")
     assert list(result["metrics"]["test"]) == [
         "des",
@@ -275,3 +275,27 @@ def test_files_that_are_no_usable_gene_graph(cli, built):
     newer.uns["vecformer"]["format_version"] = 2
     newer.write_h5ad("newer.h5ad")
     assert "Upgrade" in cli.error("finetune", "--dataset", "newer.h5ad")
+
+
+@pytest.mark.filterwarnings("ignore:Observation names")
+@pytest.mark.parametrize("form", ["{}_g{}", "{}g{}", "{}-{}", "{}_{}"])
+def test_guides_stay_together_even_if_their_target_was_not_measured(built, tmp_path, form):
+    guides = built[np.arange(30) % 15].copy()
+    names = [*built.obs_names[:8], *(f"OTHER{number}" for number in range(7))]
+    guides.obs_names = [form.format(names[row % 15], 1 + row // 15) for row in range(30)]
+    guides.write_h5ad(tmp_path / "genes.h5ad")
+    graph = load(tmp_path / "genes.h5ad").graph
+    assert graph.origin.tolist() == [*range(15)] * 2
+    assert graph.is_target.sum(1).tolist() == ([1] * 8 + [0] * 7) * 2
+
+
+def test_another_spelling_of_a_trained_target_is_never_tested(cli, genes, built):
+    result = cli.json("finetune", "--dataset", genes, *SMALL, "--out", "run")
+    other = built.copy()
+    other.obs_names, other.varm["pca"] = (
+        [f"{name.lower()}_sg2" for name in built.obs_names],
+        -built.varm["pca"],
+    )
+    other.write_h5ad("other.h5ad")
+    assert "principal components" in cli("evaluate", "run", "--dataset", "other.h5ad").stderr
+    assert cli.json("evaluate", "run", "--dataset", "other.h5ad")["rules"] == result["rules"]

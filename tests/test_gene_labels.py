@@ -283,3 +283,36 @@ def test_bad_files_and_flags(cli, screen):
     }.items():
         assert cause in cli.error("vcc", "build-graph", *arguments)
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("form", [sp.csr_matrix, sp.csc_matrix])
+def test_guides_and_antibodies_are_no_genes(screen, form):
+    screen.X = form(screen.X)
+    screen.var["feature_types"] = [
+        "Antibody Capture",
+        *["Gene Expression"] * 9,
+        "CRISPR Guide Capture",
+        "Gene Expression",
+    ]
+    assert_equals_scipy(vcc.labels(screen), log_normalised(screen[:, [*range(1, 10), 11]]))
+
+
+def test_punctuation_tells_cell_types_and_numbers_apart(screen):
+    numbered = relabelled(screen, controls=-1, G0=1, G1=2, G2=3, G3=4)
+    assert_same_numbers(vcc.labels(numbered, control=-1), vcc.labels(screen))
+    screen.obs["cell_type"] = np.where(np.arange(screen.n_obs) % 2, "CD4+", "CD4-")
+    with pytest.raises(VecformerError, match="several kinds"):
+        vcc.labels(screen)
+
+
+def test_row_numbers_are_no_gene_ids(screen):
+    other = relabelled(screen, G0="UNMEASURED_1")
+    other.var = pd.DataFrame({"gene_short_name": screen.var_names}, np.arange(12).astype(str))
+    genes = vcc.build_graph(other, graph=pd.DataFrame({"Unnamed: 0": [0], "a": ["G5"], "b": ["G6"]}))
+    assert genes.obs["target_measured"].tolist() == [True, True, True, False]
+    assert set(genes.varp["coexpression"].indices) == {5, 6}
+
+
+def test_shares_of_a_total_are_no_logs(screen):
+    screen.X = screen.X.toarray() / screen.X.sum(1).A.astype(np.float64)
+    assert vcc.build_graph(screen).uns["vecformer"]["values"] == "counts"

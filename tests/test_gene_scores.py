@@ -99,8 +99,13 @@ def test_tables_that_cannot_be_scored(cli, tables):
         "lacks the predicted TP53": predicted[:103].assign(target="TP53"),
         "Most predicted genes": predicted.assign(feature="x" + predicted["feature"].astype(str)),
         "from 0 to 1": predicted.assign(fdr=2),
-        "'low' is not a number": predicted.assign(fdr="low"),
+        "'low' in 'fdr' is not a number": predicted.assign(fdr="low"),
         "no rows": predicted[:0],
     }.items():
         table.to_csv("predicted.csv", index=False)
         assert cause in cli.error("vcc", "score", "--predicted", "predicted.csv", "--truth", "truth.csv")
+
+
+def test_a_gene_graph_as_the_truth_brings_its_own_threshold():
+    genes, tests = vcc.build_graph(fdr=0.2), vcc.labels()
+    assert vcc.score(tests, genes) == vcc.score(tests, tests, fdr=0.2) != vcc.score(tests, tests)

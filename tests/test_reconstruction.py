@@ -67,16 +67,16 @@ def test_structure_loss_averages_to_the_error_over_all_pairs_within_each_graph(w
 
 def test_code_use_counts_first_choices_and_the_spread_of_weight():
     assignment = torch.tensor([[0.7, 0.3, 0, 0], [0.3, 0.7, 0, 0]])
-    assert {key: value.item() for key, value in code_use("feature", assignment).items()} == pytest.approx(
-        {"feature_codes_used": 2, "feature_perplexity": 2, "feature_top_weight": 0.7}
-    )
+    assert {
+        key: value.item() for key, value in code_use("feature", assignment.split(1)).items()
+    } == pytest.approx({"feature_codes_used": 2, "feature_perplexity": 2, "feature_top_weight": 0.7})
 
 
 def test_spread_loss_is_zero_only_for_sharp_and_even_choices():
     sharp_and_even, collapsed, blurred = torch.eye(4), torch.eye(4)[[0, 0, 0, 0]], torch.full((4, 4), 0.25)
-    assert [spread_loss(each).item() for each in (sharp_and_even, collapsed, blurred)] == pytest.approx(
-        [0, 1, 0.75]
-    )
+    assert [
+        spread_loss(each.split(3)).item() for each in (sharp_and_even, collapsed, blurred)
+    ] == pytest.approx([0, 1, 0.75])
 
 
 def test_pretraining_builds_nothing_quadratic(tmp_path):

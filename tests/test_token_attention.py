@@ -43,7 +43,10 @@ def assert_near(got, expected, share):
     skip=st.booleans(),
 )
 @example(nodes=2500, tokens=(20, 7), sharpness=30, skip=False)
-def test_readout_equals_the_equations_in_output_and_every_gradient(device, nodes, tokens, sharpness, skip):
+def test_readout_equals_the_equations_in_output_and_every_gradient(
+    device, nodes, tokens, sharpness, skip, monkeypatch
+):
+    monkeypatch.setattr("vecformer_cli.models.quantiser.BLOCK_ROWS", 50)
     torch.manual_seed(0)
     options = TokenAttentionOptions(
         codes=(11, 6), tokens=tokens, temperature=0.5, dropout=0, standardise=False, encoder_skip=skip

@@ -112,6 +112,7 @@ class Batch:
     environment: Tensor | None = None
     group: Tensor | None = None
     edge_attr: Tensor | None = None  # edges × features
+    edge_weight: Tensor | None = None  # positive, one per edge
     graph_index: Tensor | None = None  # each node's graph, ascending, where there are several
     extras: dict[str, Tensor] = field(default_factory=dict)  # what `Model.prepare` adds
     prior: Prior | None = None
@@ -160,14 +161,17 @@ class Predictions(NamedTuple):
 
 
 def _split_at_commas(value: object) -> object:
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]  # a setting such as a,b
 
 
 class Stage(Options):
     """One pass of the training loop. A model's stages are also the defaults of the user's settings."""
 
     objective: str = "supervised"
-    trainable: Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)] = Field(("*",), min_length=1)
+    trainable: Names = Field(("*",), min_length=1)
     """Glob patterns over the model's parameter names."""
     epochs: int = Field(500, ge=0, le=100_000)
     monitor: str = "default"

@@ -22,7 +22,7 @@ NODES_PER_STEP, MOST_PER_STEP = 20_000, 8  # they set the default batch size
 class PerturbationOptions(Options):
     batch_size: int | None = Field(None, ge=1)
     prior: bool = True  # models learn a correction to the rule target-then-evidence
-    prior_gain: float = Field(0.1, gt=0)
+    prior_gain: float = Field(0.03, gt=0)
 
 
 class PerturbationBatches(BatchSource):

@@ -71,10 +71,11 @@ class _Tile:
 
 
 class ByGene(AbstractContextManager["ByGene"]):
-    """The non-zero values of the cells that `kept` marks."""
+    """The non-zero values of the cells that `kept` marks, in the columns that `is_gene` marks."""
 
-    def __init__(self, blocks: Blocks, kept: np.ndarray, threads: int) -> None:
+    def __init__(self, blocks: Blocks, kept: np.ndarray, is_gene: np.ndarray, threads: int) -> None:
         self._blocks, self._kept, self._shelf, self._lock = blocks, kept, _Shelf(), threading.Lock()
+        self._is_gene = is_gene
         self.totals = np.zeros(len(kept))  # of each cell
         self.smallest, self.largest = np.float64(0), np.float64(0)
         self.is_whole, self.is_float32 = True, True
@@ -100,11 +101,13 @@ class ByGene(AbstractContextManager["ByGene"]):
             matrix.sum_duplicates()
             block = Block(matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int64))
         starts = np.zeros(self._blocks.shape[1] + 1, np.int64)
-        _count(*block, lines.start, by_cell, self._kept, starts[1:])
+        _count(*block, lines.start, by_cell, self._kept, self._is_gene, starts[1:])
         starts = starts.cumsum()
         values, cells = np.empty(starts[-1], block.values.dtype), np.empty(starts[-1], np.int32)
         totals = np.zeros(lines.stop - lines.start if by_cell else len(self._kept))
-        _scatter(*block, lines.start, by_cell, self._kept, starts.copy(), values, cells, totals)
+        _scatter(
+            *block, lines.start, by_cell, self._kept, self._is_gene, starts.copy(), values, cells, totals
+        )
         is_whole = self.is_whole and np.array_equal(values, np.rint(values))
         smallest, largest = values.min(initial=0), values.max(initial=0)
         with self._lock:
@@ -115,7 +118,7 @@ class ByGene(AbstractContextManager["ByGene"]):
             )
             self.is_whole &= is_whole
             self.is_float32 &= values.dtype == np.float32
-        return _Tile(self._shelf.put(values), self._shelf.put(cells), starts)
+        return _Tile(self._shelf.put(values), self._shelf.put(cells), starts[np.append(self._is_gene, True)])
 
 
 # In the kernels, unsigned indices spare numba its check for negative ones.
@@ -145,13 +148,14 @@ def _count(
     first: int,
     by_cell: bool,
     kept: np.ndarray,
+    is_gene: np.ndarray,
     counts: np.ndarray,
 ) -> None:
     for line in range(len(starts) - 1):
         for entry in range(np.uint64(starts[line]), np.uint64(starts[line + 1])):
             major, minor = np.uint32(first + line), np.uint32(indices[entry])
             cell, gene = (major, minor) if by_cell else (minor, major)
-            counts[gene] += kept[cell] & (values[entry] != 0)
+            counts[gene] += kept[cell] & is_gene[gene] & (values[entry] != 0)
 
 
 @kernel
@@ -162,6 +166,7 @@ def _scatter(
     first: int,
     by_cell: bool,
     kept: np.ndarray,
+    is_gene: np.ndarray,
     next_place: np.ndarray,
     out_values: np.ndarray,
     out_cells: np.ndarray,
@@ -171,7 +176,7 @@ def _scatter(
         for entry in range(np.uint64(starts[line]), np.uint64(starts[line + 1])):
             major, minor = np.uint32(first + line), np.uint32(indices[entry])
             cell, gene = (major, minor) if by_cell else (minor, major)
-            if kept[cell] and values[entry] != 0:
+            if kept[cell] and is_gene[gene] and values[entry] != 0:
                 place = np.uint64(next_place[gene])
                 next_place[gene] += 1
                 out_values[place], out_cells[place] = values[entry], cell

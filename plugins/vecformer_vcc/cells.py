@@ -15,7 +15,7 @@ log = plugin_log(__name__)
 
 TARGET_COLUMNS = ("target_gene", "perturbation", "condition")  # the challenge's, scPerturb's and GEARS's
 CONTROLS = ("nontargeting", "control", "ctrl", "nt", "ntc", "nontargetingcontrol")
-BLANKS = ("", "nan", "na", "none", "null", "unassigned")
+BLANKS = ("", "-", "*", "nan", "na", "n/a", "<na>", "none", "null", "unassigned")
 CONTEXT_COLUMNS = r"cell(line|type)s?(name|id)?|context"
 FEW_CELLS = 20
 CONTROL, LEFT_OUT = 0, -1
@@ -71,7 +71,9 @@ def _require_one_context(obs: pd.DataFrame, kept: np.ndarray, options: LabelOpti
     for name in obs:
         if not options.pool and name != target and re.fullmatch(CONTEXT_COLUMNS, plain(name)):
             present = _as_labels(obs[name][kept]).categories
-            kinds = list({plain(kind): kind for kind in present if plain(kind) not in BLANKS}.values())
+            kinds = list(
+                {kind.casefold(): kind for kind in present if kind.casefold() not in BLANKS}.values()
+            )
             if len(kinds) > 1:
                 raise VecformerError(
                     f"The cells are of several kinds in '{name}': {some_of(kinds)}. Tested together, their "
@@ -80,11 +82,19 @@ def _require_one_context(obs: pd.DataFrame, kept: np.ndarray, options: LabelOpti
                 )
 
 
+def _loose(label: str) -> str:
+    """In a word, but not in a number, punctuation does not count."""
+    return (
+        plain(label)
+        if re.fullmatch(r"[^\W\d_]+([-_ ][^\W\d_]+)*", label)
+        else label.strip().casefold().removesuffix(".0")
+    )
+
+
 def _control_labels(labels: pd.Categorical, wanted: list[str], genes: GeneFinder) -> list[str]:
     if wanted:
-        spellings = set(map(plain, wanted))
-        found = [label for label in labels.categories if plain(label) in spellings]
-        return found if spellings == set(map(plain, found)) else []
+        found = [[label for label in labels.categories if _loose(label) == _loose(name)] for name in wanted]
+        return sorted({label for each in found for label in each}) if all(found) else []
     return [label for label in labels.categories if plain(label) in CONTROLS and not genes.find(label)]
 
 
@@ -121,7 +131,7 @@ def _find_labels(
 def without_controls(label: str, controls: set[str], genes: GeneFinder, others: set[str]) -> str:
     """`A+ctrl` is A, and `ctrl+ctrl` nothing. `ctrl_2` stays, unless 2 is a target: it may be a guide."""
     parts = genes.parts(label)
-    targets = [part for part in parts if plain(part) not in controls]
+    targets = [part for part in parts if _loose(part) not in controls]
     if len(targets) < len(parts) and (
         "+" in label or all(genes.find(part) or part in others for part in targets)
     ):
@@ -137,9 +147,9 @@ def group_cells(obs: pd.DataFrame, genes: GeneFinder, options: LabelOptions) -> 
     spellings: dict[tuple[str, ...], dict[str, str]] = defaultdict(
         dict
     )  # each perturbation's labels, with names
-    plain_controls, others, unlabelled = set(map(plain, controls)), set(counts), 0
+    plain_controls, others, unlabelled = set(map(_loose, controls)), set(counts), 0
     for label in sorted(counts.keys() - group.keys(), key=lambda label: (-counts[label], label)):
-        if plain(label) in BLANKS and not genes.find(label):
+        if label.casefold() in BLANKS and not genes.find(label):
             unlabelled += counts[label]
         elif name := without_controls(label, plain_controls, genes, others):
             spellings[genes.identity(name)][label] = name

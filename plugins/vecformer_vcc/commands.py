@@ -1,6 +1,5 @@
 """`vecformer vcc`. Each command parses, calls one function and prints."""
 
-import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 import vecformer_vcc as vcc
-from vecformer_cli.commands.console import note, print_json, stdout
-from vecformer_cli.commands.options import RUN, AsJson, Gpu, option, with_flags
+from vecformer_cli.commands.console import note, print_file, print_json, stdout
+from vecformer_cli.commands.options import RUN, AsJson, ForceFile, Gpu, OutFile, option, with_flags
 from vecformer_cli.core import VecformerError, some_of
 from vecformer_cli.files import require_writable
 
@@ -19,10 +18,6 @@ app = typer.Typer(
     help="Predict which genes a perturbation changes, from a Perturb-seq screen.", no_args_is_help=True
 )
 
-Out = Annotated[
-    Path | None, option(RUN, "The file to write. Default: in a new folder in runs/.", metavar="FILE")
-]
-Force = Annotated[bool, option(RUN, "Replace the file at --out.", "--force")]
 Fdr = Annotated[float | None, option(TESTS, "A gene is called below this. Default: 0.05.")]
 
 
@@ -77,15 +72,6 @@ def _check_table_out(out: Path | None, force: bool, source: Path | None) -> None
         require_writable(out, force, source)
 
 
-def _finish(summary: dict[str, Any], as_json: bool, text: str, next_command: str) -> None:
-    """`next_command` may hold {out}."""
-    if as_json:
-        print_json(summary | {"out": str(summary["out"])})
-    else:
-        stdout.out(f"{text}\n\nFile: {summary['out']}", highlight=False)
-    note(f"Next: {next_command.replace('{out}', shlex.quote(str(summary['out'])))}")
-
-
 @app.command()
 @with_flags
 def build_graph(
@@ -97,8 +83,8 @@ def build_graph(
     ] = None,
     graph_cells: Annotated[int | None, option(GRAPH, "Use at most this many control cells.")] = None,
     fdr: Fdr = None,
-    out: Out = None,
-    force: Force = False,
+    out: OutFile = None,
+    force: ForceFile = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a screen's gene graph, features and labels as one .h5ad file to train on."""
@@ -113,12 +99,14 @@ def build_graph(
         "{genes:,} genes, {edges:,} edges and {components} components\n"
         "{perturbations:,} perturbations, with {calls:,} differentially expressed genes in all"
     )
-    _finish({"out": out, **summary}, as_json, text.format(**summary), "vecformer finetune --dataset {out}")
+    print_file({"out": out, **summary}, as_json, text.format(**summary), "vecformer finetune --dataset {out}")
 
 
 @app.command()
 @with_flags
-def labels(flags: ScreenFlags, out: Out = None, force: Force = False, as_json: AsJson = False) -> None:
+def labels(
+    flags: ScreenFlags, out: OutFile = None, force: ForceFile = False, as_json: AsJson = False
+) -> None:
     """Test every perturbation against the controls, and write the results as CSV or Parquet."""
     from vecformer_cli.tables import write_table
 
@@ -131,7 +119,7 @@ def labels(flags: ScreenFlags, out: Out = None, force: Force = False, as_json: A
         "calls": int((tests["fdr"] < 0.05).sum()),
     }
     text = "{perturbations:,} perturbations by {genes:,} genes, with {calls:,} at an FDR below 0.05"
-    _finish(
+    print_file(
         {"out": out, **summary},
         as_json,
         text.format(**summary),
@@ -149,8 +137,8 @@ def predict(
     allow_unmeasured: Annotated[
         bool, typer.Option("--allow-unmeasured", help="Accept targets that the screen does not know.")
     ] = False,
-    out: Out = None,
-    force: Force = False,
+    out: OutFile = None,
+    force: ForceFile = False,
     gpu: Gpu = None,
     as_json: AsJson = False,
 ) -> None:
@@ -162,7 +150,7 @@ def predict(
     write_table(ranked, out := out or _in_new_folder(run, "predicted.csv"))
     top = ranked[ranked["rank"] <= 10].groupby("target", sort=False)["feature"].agg(list).to_dict()
     text = "\n".join(f"{target}: {some_of(genes)}, ..." for target, genes in top.items())
-    _finish({"out": out, "top": top}, as_json, text, "vecformer vcc score --predicted {out} --truth FILE")
+    print_file({"out": out, "top": top}, as_json, text, "vecformer vcc score --predicted {out} --truth FILE")
 
 
 @app.command()

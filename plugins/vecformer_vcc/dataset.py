@@ -29,6 +29,7 @@ class GeneGraphOpener(Opener):
     """The file that `vcc build-graph` writes."""
 
     options_class = GeneGraphOptions
+    predict_command = "vecformer vcc predict"
     models = ("mlp", "gcn", "gat", "vecformer-gcn", "vecformer")
     # Appendix C's, which states no patience. With a few validation perturbations, a longer one selects luck.
     settings: ClassVar[Mapping[str, Any]] = {
@@ -37,6 +38,7 @@ class GeneGraphOpener(Opener):
         "dropout": 0.2,
         "epochs": 300,
         "patience": 30,
+        "calibration": "none",
     }
 
     @staticmethod
@@ -53,7 +55,10 @@ class GeneGraphOpener(Opener):
 
         genes, paper = read_gene_graph(Path(self.name)), self.options.features == "paper"
         with reading(self.name, FIX):
-            is_target = GeneFinder(genes.var).mark_targets(genes.obs_names)
+            finder = GeneFinder(genes.var)
+            is_target = finder.mark_targets(genes.obs_names)
+            # Two guides against one gene must not fall on two sides of a split.
+            keys = np.array(list(map(finder.target_key, genes.obs_names)), object)
             features = GeneFeatures(genes, is_target, paper=paper)
             edges = sp.coo_array(genes.varp[GRAPH])
             graph = Data(
@@ -61,7 +66,8 @@ class GeneGraphOpener(Opener):
                 edge_index=torch.from_numpy(np.stack([edges.row, edges.col])).long(),
                 y=torch.from_numpy(calls(genes)).float(),
                 is_target=torch.from_numpy(is_target),
-                origin=_same_targets(is_target),
+                origin=torch.from_numpy(pd.factorize(keys)[0]),
+                key=torch.from_numpy(pd.util.hash_array(keys).view(np.int64)),
                 factors=None
                 if paper
                 else torch.tensor(genes.varm["correlation_factors"], dtype=torch.float32),
@@ -85,15 +91,5 @@ class GeneGraphOpener(Opener):
             batch_source="perturbations",
             fitted_features=features,
             rules={name: partial(features.rule, name) for name in RULES},
-            row_names=genes.obs_names.tolist(),
             folds=min(FOLDS, count) if count < FEWEST_WITHOUT_FOLDS else 0,
         )
-
-
-def _same_targets(is_target: np.ndarray) -> torch.Tensor:
-    """Two guides against one gene must not fall on two sides of a split."""
-    keys = [
-        str(np.flatnonzero(marks).tolist()) if marks.any() else str(row)
-        for row, marks in enumerate(is_target)
-    ]
-    return torch.from_numpy(pd.factorize(np.array(keys))[0])

@@ -14,7 +14,7 @@ from vecformer_vcc.blocks import Blocks
 from vecformer_vcc.by_gene import ByGene, Piece
 from vecformer_vcc.cells import CONTROL, LEFT_OUT, Groups, group_cells
 from vecformer_vcc.expression import Expression
-from vecformer_vcc.genes import GeneFinder, gene_table
+from vecformer_vcc.genes import GeneFinder, gene_table, is_gene
 from vecformer_vcc.options import LabelOptions, checked
 from vecformer_vcc.progress import in_threads
 from vecformer_vcc.rank_sum import rank_sum_tests
@@ -30,13 +30,15 @@ class Design:
     """What will be tested. It is known before any value is read."""
 
     screen: Screen
+    is_gene: np.ndarray  # of the screen's columns
     genes: pd.DataFrame
     finder: GeneFinder
     groups: Groups
 
     @classmethod
     def of(cls, screen: Screen, options: LabelOptions) -> "Design":
-        genes = gene_table(screen.var)
+        marks = is_gene(screen.var)
+        genes = gene_table(screen.var[marks])
         finder = GeneFinder(genes)
         groups = group_cells(screen.obs, finder, options)
         if not 0 < len(groups.perturbations) * len(genes) <= MOST_TESTS:
@@ -44,7 +46,7 @@ class Design:
                 f"{len(groups.perturbations):,} perturbations by {len(genes):,} genes is outside the limit "
                 f"of 1 to {MOST_TESTS:,} tests. Check --target-column, or raise --min-cells."
             )
-        return cls(screen, genes, finder, groups)
+        return cls(screen, marks, genes, finder, groups)
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,12 @@ def run_tests(
 ) -> Tests:
     """`on_piece` is shown all the log expression on its way, so that nothing need be read twice."""
     groups, threads = design.groups, options.threads or min(cpu_count(), MOST_THREADS)
-    blocks, shape = Blocks(design.screen.matrix), (len(groups.of_cell), len(design.genes))
+    blocks, shape = Blocks(design.screen.matrix), (len(groups.of_cell), len(design.is_gene))
     if blocks.shape != shape:
         raise ValueError(f"its matrix is {blocks.shape}, for {shape[0]} cells and {shape[1]} genes")
     mean = np.empty((len(groups.sizes), len(design.genes)))
     p_value, log2_fold_change = np.empty_like(mean[1:]), np.empty_like(mean[1:])
-    with ByGene(blocks, groups.of_cell != LEFT_OUT, threads) as matrix:
+    with ByGene(blocks, groups.of_cell != LEFT_OUT, design.is_gene, threads) as matrix:
         expression = Expression(matrix, design.screen, options.values)
 
         def pieces(genes: slice) -> Iterator[Piece]:

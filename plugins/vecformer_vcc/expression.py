@@ -18,7 +18,9 @@ class Expression:
     def __init__(self, matrix: ByGene, screen: Screen, values: str) -> None:
         _require_expression(matrix, screen)
         self.matrix = matrix
-        seems_log = not matrix.is_whole and matrix.largest < LARGEST_LOG
+        sums = matrix.totals[matrix.totals > 0]
+        is_only_scaled = len(sums) > 20 and np.ptp(sums) < 1e-4 * sums[0]  # logs of equal totals are unequal
+        seems_log = not (matrix.is_whole or is_only_scaled) and matrix.largest < LARGEST_LOG
         self.values = values if values != "auto" else "log" if seems_log else "counts"
         self._size_factors, self.to_natural_log = None, math.log(screen.log_base)
         if self.values == "counts":  # scanpy's normalize_total, to the last bit

@@ -15,9 +15,12 @@ from scipy.special import expit
 from torch import Tensor
 from torch_geometric.data import Data
 
+from vecformer_cli.core import plugin_log
 from vecformer_cli.datasets.base import FittedFeatures, Split
 from vecformer_vcc.gene_graph import calls
 from vecformer_vcc.history import History, frequency_rules, history_of, strength, target_first
+
+log = plugin_log(__name__)
 
 FROM_CONTROLS = ("control_mean", "control_detected")
 FROM_TRAINING = History._fields
@@ -32,6 +35,7 @@ class GeneFeatures(FittedFeatures):
 
     def __init__(self, genes: anndata.AnnData, is_target: np.ndarray, *, paper: bool) -> None:
         self.genes, self.is_target, self.paper = genes, is_target, paper
+        self._pca_sum = genes.varm["pca"].sum(1, dtype=np.float64)
         added = () if paper else (*FROM_CONTROLS, *FROM_TRAINING, *PER_PERTURBATION)
         self.names = [*(f"pc{number + 1}" for number in range(genes.varm["pca"].shape[1])), *added]
 
@@ -47,7 +51,7 @@ class GeneFeatures(FittedFeatures):
         # The prior's logits are the evidence, shifted so that they expect as many calls as there were.
         rate = history.frequency.mean()
         intercept = brentq(lambda at: expit(at + history.evidence).mean() - rate, -99, 99)
-        columns = history._asdict() | {"prior": intercept + history.evidence}
+        columns = history._asdict() | {"prior": intercept + history.evidence, "pca_sum": self._pca_sum}
         return {"genes": self.genes.var_names.tolist()} | {
             name: values.tolist() for name, values in columns.items()
         }
@@ -60,6 +64,11 @@ class GeneFeatures(FittedFeatures):
         return values
 
     def apply(self, graph: Data, fitted: dict[str, Any]) -> Data:
+        if not np.allclose(self._by_gene(fitted, "pca_sum"), self._pca_sum, atol=0.01 * self._pca_sum.std()):
+            log.warning(
+                "These genes' principal components are not those of the run, so what it learned from them "
+                "is lost."
+            )
         if self.paper:
             return graph
         columns = [self.genes.var[name].to_numpy() for name in FROM_CONTROLS]

@@ -8,13 +8,19 @@ import numpy as np
 import pandas as pd
 from anndata.utils import make_index_unique
 
-from vecformer_cli.core import plugin_log, some_of
+from vecformer_cli.core import plain, plugin_log, some_of
 
 log = plugin_log(__name__)
 
-SYMBOL_COLUMNS = ("gene_name", "gene_names", "gene_symbol", "gene_symbols", "symbol", "feature_name", "gene")
-ID_COLUMNS = ("gene_id", "gene_ids", "ensembl_id", "ensembl", "feature_id")
+SYMBOL_COLUMNS = (
+    *("gene_name", "gene_names", "gene_symbol", "gene_symbols", "symbol", "hgnc_symbol", "mgi_symbol"),
+    *("feature_name", "gene_short_name", "external_gene_name", "gene", "name"),
+)
+ID_COLUMNS = ("gene_id", "gene_ids", "ensembl_id", "ensemble_id", "ensembl_gene_id", "ensembl", "feature_id")
 _ENSEMBL = r"(?i)^(ENS[A-Z]*G\d+)(\.\d+)?$"
+_ANY_ID = r"(\w*\d{5}|\d+)(\.\d+)?"
+_GUIDE = re.compile(r"(?i)(sg|g|guide|grna|sgrna)?\d+")  # as in STAT1_g2
+_GUIDE_SUFFIX = re.compile(r"(?:(?<![a-z])(?:sg|g)|[-.](?:sg|g|guide)?)\d+$")  # as in STAT1g2 and STAT1-2
 
 
 def _column(var: pd.DataFrame, names: Iterable[str]) -> pd.Series | None:
@@ -23,12 +29,24 @@ def _column(var: pd.DataFrame, names: Iterable[str]) -> pd.Series | None:
     return None if found is None else var[found].astype("string").fillna("").str.strip()
 
 
+def is_gene(var: pd.DataFrame) -> np.ndarray:
+    """Cell Ranger lists guides and antibodies beside the genes. Their counts would skew each cell's total."""
+    kinds = _column(var, ("feature_types", "feature_type"))
+    marked = (
+        np.zeros(len(var), bool) if kinds is None else (kinds.map(plain) == "geneexpression").to_numpy(bool)
+    )
+    if marked.any() and not marked.all():
+        log.info("Leaving out %s features that are not Gene Expression.", f"{(~marked).sum():,}")
+    return marked | ~marked.any()
+
+
 def gene_table(var: pd.DataFrame) -> pd.DataFrame:
     """`symbol` and `gene_id`, indexed by a unique name: the symbol, with -1, -2 after its repeats."""
     index = pd.Series(var.index.astype(str).str.strip(), var.index)
     symbols, ids = index, _column(var, ID_COLUMNS)
-    if (index.str.match(_ENSEMBL) | index.str.isdecimal()).mean() > 0.5:
-        ids = index if ids is None else ids
+    if index.str.fullmatch(_ANY_ID).mean() > 0.5:
+        only_counts = index.str.isdecimal().all() and index.str.len().min() <= 1
+        ids = index if ids is None and not only_counts else ids
         if (named := _column(var, SYMBOL_COLUMNS)) is not None:
             symbols = named.where(~named.isin(["", "nan"]), index)
     names = pd.Index(symbols.to_numpy(object))
@@ -62,9 +80,23 @@ class GeneFinder:
         parts = [label] if self.find(label) else [part.strip() for part in label.split(separator)]
         return [part for part in parts if part] or [label]
 
+    def target_names(self, label: str) -> list[str]:
+        """The parts without the numbers of guides."""
+        first, *others = self.parts(label)
+        parts = [first, *(part for part in others if "+" in label or not _GUIDE.fullmatch(part))]
+        return [part if self.find(part) else _GUIDE_SUFFIX.sub("", part) or part for part in parts]
+
     def targets(self, label: str) -> list[int]:
         """Those that were measured."""
-        return sorted({place for part in self.parts(label) for place in self.find(part)})
+        return sorted({place for name in self.target_names(label) for place in self.find(name)})
+
+    def target_key(self, label: str) -> str:
+        """Equal for all guides against the same genes, in this screen or another."""
+        symbols = (
+            self.symbols[found[0]] if (found := self.find(name)) else name
+            for name in self.target_names(label)
+        )
+        return "+".join(sorted(set(map(str.casefold, symbols))))
 
     def mark_targets(self, labels: Collection[str]) -> np.ndarray:
         """Labels × genes."""
@@ -78,8 +110,8 @@ class GeneFinder:
         parts = [
             f"gene {places}" if (places := self.find(part)) else part.casefold() for part in self.parts(label)
         ]
-        # Only a pair is reordered: in STAT1_2_1 the numbers may name a guide.
-        return tuple(sorted(set(parts)) if "+" in label or len(parts) == 2 else parts)
+        has_guides = len(self.target_names(label)) < len(parts)  # STAT1_1_2 is not STAT1_2_1
+        return tuple(parts if has_guides else sorted(set(parts)))
 
 
 def _loose(name: str) -> str:

@@ -16,11 +16,11 @@ log = plugin_log(__name__)
 def read_network(source: PathLike | pd.DataFrame, genes: GeneFinder) -> sp.csr_matrix:
     """Each row is an edge between the genes in the first two columns that name any. A header is optional."""
     table = read_table(source, "the network")
-    if any(map(genes.find, table.names)):
+    if table.may_lack_header and any(map(genes.find, table.names)):
         table = table.without_header()
     ends: list[sp.csr_array] = []
     unknown: set[str] = set()
-    for place in range(len(table.names)):
+    for place in table.named_places():
         codes, names = pd.factorize(table.text(place).to_pandas())
         found = [(code, gene) for code, name in enumerate(names) for gene in genes.find(name)]
         if found and len(ends) < 2:

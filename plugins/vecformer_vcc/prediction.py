@@ -11,6 +11,7 @@ from vecformer_cli.core import VecformerError, did_you_mean, plugin_log, some_of
 from vecformer_cli.datasets.base import Subset
 from vecformer_cli.experiments import reopen
 from vecformer_cli.files import PathLike
+from vecformer_vcc.cells import CONTROLS, without_controls
 from vecformer_vcc.features import GeneFeatures
 from vecformer_vcc.genes import GeneFinder
 
@@ -29,7 +30,7 @@ def predict(
 
     `dataset` is the run's gene graph, if it has moved.
     """
-    given = targets.split(",") if isinstance(targets, str) else targets
+    given = targets.split(",") if isinstance(targets, str) else map(str, targets)
     if not (names := list(dict.fromkeys(name.strip() for name in given if name.strip()))):
         raise VecformerError("--targets is empty. Name genes with commas between, and a pair as A+B.")
     saved, job = reopen(run, dataset=dataset, gpu=gpu)
@@ -38,17 +39,20 @@ def predict(
             f"The run {run} was not trained on a gene graph. Start with: vecformer vcc build-graph"
         )
     genes, finder = features.genes, GeneFinder(features.genes.var)
-    _check_targets(names, finder, list(genes.obs_names), allow_unmeasured)
+    labels = [without_controls(name, set(CONTROLS), finder, set()) or name for name in names]
+    _check_targets(labels, finder, list(genes.obs_names), allow_unmeasured)
     used = {
-        finder.identity(saved.row_names()[row]) for part in ("train", "valid") for row in saved.split()[part]
+        finder.target_key(genes.obs_names[row])
+        for part in ("train", "valid")
+        for row in job.split[part].tolist()
     }
-    if seen := [name for name in names if finder.identity(name) in used]:
+    if seen := [label for label in labels if finder.target_key(label) in used]:
         log.warning("The run was trained or selected on %s, so that is no test of it.", some_of(seen))
     if verdict := saved.result().verdict:
         log.info("%s", verdict)
 
     graph = copy(job.subsets["train"].graph)
-    graph.is_target = torch.from_numpy(finder.mark_targets(names))
+    graph.is_target = torch.from_numpy(finder.mark_targets(labels))
     graph.y = torch.full(graph.is_target.shape, torch.nan)
     logits = job.predict(Subset(graph, torch.arange(len(names)))).logits.view(len(names), -1)
     ranked, order = logits.double().sort(dim=1, descending=True, stable=True)
@@ -64,8 +68,8 @@ def predict(
 
 def _check_targets(names: list[str], finder: GeneFinder, screened: list[str], allow_unmeasured: bool) -> None:
     """A name that the screen knows in no way is likelier a slip than a gene."""
-    unmeasured = [part for name in names for part in finder.parts(name) if not finder.find(part)]
-    known = {part.casefold() for label in screened for part in finder.parts(label)}
+    unmeasured = [part for name in names for part in finder.target_names(name) if not finder.find(part)]
+    known = {part.casefold() for label in screened for part in finder.target_names(label)}
     for name in unmeasured:
         if name.casefold() not in known and not allow_unmeasured:
             raise VecformerError(

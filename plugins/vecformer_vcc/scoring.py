@@ -1,17 +1,20 @@
 """vcc score: a predicted table against a true one."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
+import anndata
 import numpy as np
 import pandas as pd
 
 from vecformer_cli.core import VecformerError, plugin_log, some_of
-from vecformer_cli.files import PathLike
+from vecformer_cli.files import PathLike, reading
 from vecformer_cli.tables import Table, read_table
 from vecformer_vcc.cells import CONTROLS, without_controls
 from vecformer_vcc.differential import long_table
-from vecformer_vcc.gene_graph import read_gene_graph
+from vecformer_vcc.gene_graph import FIX, SETTINGS, read_gene_graph
 from vecformer_vcc.genes import GeneFinder, gene_table
 from vecformer_vcc.history import frequency_rules, smoothed_frequency
 from vecformer_vcc.options import ScoreOptions, checked
@@ -23,6 +26,7 @@ TARGET, FEATURE = ("target", "target_gene", "perturbation"), ("feature", "gene")
 FDR, FOLD_CHANGE = ("fdr", "p_adj", "pvals_adj"), ("log2_fold_change", "logfoldchanges", "log2fc")
 SMALLEST_FDR = 1e-10  # cell-eval ranks smaller ones alike
 
+Source: TypeAlias = PathLike | pd.DataFrame | anndata.AnnData
 Scores = dict[str, float | None]
 
 
@@ -36,19 +40,19 @@ class Scorecard:
 class _Pairs:
     """A table with one row per perturbation and gene."""
 
-    def __init__(self, source: PathLike | pd.DataFrame, called: str) -> None:
-        if not isinstance(source, pd.DataFrame) and Path(source).suffix.lower() == ".h5ad":
-            graph = read_gene_graph(Path(source))
-            source = long_table(
-                list(graph.obs_names),
-                graph.var_names,
-                **{name: graph.layers[name] for name in (FDR[0], FOLD_CHANGE[0])},
-            )
+    def __init__(self, source: Source, called: str) -> None:
+        if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".h5ad":
+            source = read_gene_graph(Path(source))
+        self.graph = graph = source if isinstance(source, anndata.AnnData) else None
+        if graph is not None:
+            with reading(called, FIX):
+                layers = {name: graph.layers[name] for name in (FDR[0], FOLD_CHANGE[0])}
+            source = long_table(list(graph.obs_names), graph.var_names, **layers)
         self.table = table = read_table(source, called)
         if not len(table):
             raise VecformerError(f"{table.source} has no rows. Give a table of perturbations and genes.")
         (self.target, self.targets), (self.gene, self.genes) = (
-            pd.factorize(table.filled_text(table.place(*names)).dictionary_encode().to_pandas())
+            pd.factorize(table.filled(table.place(*names)).cast("string").dictionary_encode().to_pandas())
             for names in (TARGET, FEATURE)
         )
 
@@ -96,15 +100,16 @@ def _evidence(table: Table, threshold: float) -> tuple[np.ndarray, np.ndarray, n
     return fdr < threshold, np.where(fdr < threshold, change, -np.inf), confidence
 
 
-def score(
-    predicted: PathLike | pd.DataFrame, truth: PathLike | pd.DataFrame, *, fdr: float | None = None
-) -> Scorecard:
+def score(predicted: Source, truth: Source, *, fdr: float | None = None) -> Scorecard:
     """`truth` is a table of tests or a gene graph. `predicted` is either, or what `predict` returns."""
-    threshold = checked(ScoreOptions, {"fdr": fdr}).fdr
     guessed, true = _Pairs(predicted, "the prediction"), _Pairs(truth, "the truth")
     genes = pd.Index(dict.fromkeys([*true.genes, *guessed.genes]))
     _check_genes(guessed, true, len(genes) - len(true.genes))
-    finder = GeneFinder(gene_table(pd.DataFrame(index=genes)))
+    about_genes = gene_table(pd.DataFrame(index=genes))
+    if true.graph is not None:
+        about_genes.update(true.graph.var[list(about_genes)].astype(str))
+        fdr = true.graph.uns[SETTINGS]["fdr"] if fdr is None else fdr
+    finder, threshold = GeneFinder(about_genes), checked(ScoreOptions, {"fdr": fdr}).fdr
     guessed_rows, true_rows = guessed.align(finder, genes), true.align(finder, genes)
     if unknown := [guessed.name_of(rows) for key, (rows, _) in guessed_rows.items() if key not in true_rows]:
         raise VecformerError(

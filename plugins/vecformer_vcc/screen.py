@@ -1,6 +1,7 @@
 """Opens a screen, from an .h5ad file or an AnnData, without loading its matrix."""
 
 import math
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -41,6 +42,8 @@ def open_screen(source: Source, layer: str | None) -> Iterator[Screen]:
         with reading("the AnnData"):
             yield _in_memory(source, layer)
         return
+    if not isinstance(source, str | os.PathLike | None):
+        raise VecformerError(f"A screen is an AnnData or a path, not a {type(source).__name__}.")
     path = BUNDLED if source is None else Path(source)
     if not path.is_file():
         raise VecformerError(f"There is no file {path}. {_FIX}")
@@ -60,16 +63,16 @@ def _choose(
     return found.pop(layer or "X"), list(found)
 
 
-def _log_base(about: Mapping[str, Any] | None) -> float:
-    """From what scanpy's log1p noted."""
-    return float((about or {}).get("base") or math.e)
+def _log_base(about: Mapping[str, Any] | None, layer: str | None) -> float:
+    """From what scanpy's log1p noted of X, and so of its copy in raw."""
+    return float((about or {}).get("base") or math.e) if layer in (None, "X", "raw") else math.e
 
 
 def _in_memory(adata: anndata.AnnData, layer: str | None) -> Screen:
     raw = None if adata.raw is None else adata.raw.X
     matrix, others = _choose("The AnnData", adata.X, raw, adata.layers, layer)
     var = adata.raw.var if layer == "raw" and "raw" not in adata.layers else adata.var
-    return Screen("AnnData", adata.obs, var, matrix, others, _log_base(adata.uns.get("log1p")))
+    return Screen("AnnData", adata.obs, var, matrix, others, _log_base(adata.uns.get("log1p"), layer))
 
 
 def _in_file(name: str, file: h5py.File, layer: str | None) -> Screen:
@@ -82,4 +85,4 @@ def _in_file(name: str, file: h5py.File, layer: str | None) -> Screen:
     var = file["raw/var" if layer == "raw" and "raw" not in layers else "var"]
     about_log = anndata.io.read_elem(file["uns/log1p"]) if "uns/log1p" in file else None
     obs, var = map(anndata.io.read_elem, (file["obs"], var))
-    return Screen(name, obs, var, matrix, others, _log_base(about_log))
+    return Screen(name, obs, var, matrix, others, _log_base(about_log, layer))

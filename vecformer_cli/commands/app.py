@@ -15,7 +15,7 @@ from vecformer_cli.commands.console import NoteHandler, note
 from vecformer_cli.core import VecformerError
 
 BAD_INPUT = 2
-_FIRST_IN_HELP = ("pretrain", "finetune", "evaluate", "compare", "report")
+_FIRST_IN_HELP = ("pretrain", "finetune", "evaluate", "predict", "embed", "tune", "compare", "report")
 
 
 class _RegisteredCommands(TyperGroup):

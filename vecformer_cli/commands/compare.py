@@ -16,6 +16,7 @@ def compare(
     seeds: Annotated[
         int | None, option(TRAINING, "How many, counting up from --seed. Default: 3, or one per fold.")
     ] = None,
+    trials: Annotated[int | None, option(TRAINING, "Tune every run with this many trials.")] = None,
 ) -> None:
     """Train several models on equal terms, and say which wins, if any."""
     from vecformer_cli import experiments
@@ -24,7 +25,7 @@ def compare(
 
     with show_progress(stderr, QUIET_SECONDS) as on_epoch:
         comparison = experiments.compare(
-            **flags.arguments(), models=models, params=params, seeds=seeds, on_epoch=on_epoch
+            **flags.arguments(), models=models, params=params, seeds=seeds, trials=trials, on_epoch=on_epoch
         )
     if flags.as_json:
         print_json(comparison.as_json())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import shlex
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
@@ -23,12 +23,29 @@ def note(text: str, style: str | None = None) -> None:
 
 
 class NoteHandler(logging.Handler):
+    """Says each thing once, though a comparison reads its data for every run."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        note(record.getMessage(), "yellow" if record.levelno >= logging.WARNING else None)
+        if (text := record.getMessage()) not in self._said:
+            self._said.add(text)
+            note(text, "yellow" if record.levelno >= logging.WARNING else None)
 
 
 def print_json(content: object) -> None:
     print(json.dumps(content))
+
+
+def print_file(summary: dict[str, Any], as_json: bool, text: str, next_command: str) -> None:
+    """For a command that wrote the file `summary["out"]`. `next_command` may hold {out}."""
+    if as_json:
+        print_json(summary | {"out": str(summary["out"])})
+    else:
+        stdout.out(f"{text}\n\nFile: {summary['out']}", highlight=False)
+    note(f"Next: {next_command.replace('{out}', shlex.quote(str(summary['out'])))}")
 
 
 def print_result(result: Result, *, as_json: bool, next_command: str, per_class: bool = False) -> None:

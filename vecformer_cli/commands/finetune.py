@@ -21,4 +21,7 @@ def finetune(
 
     with show_progress(stderr) as on_epoch:
         result = experiments.finetune(**flags.arguments(), start_from=start_from, on_epoch=on_epoch)
-    print_result(result, as_json=flags.as_json, next_command="vecformer evaluate {run}")
+    next_command = (
+        "vecformer predict {run} --out predictions.csv" if flags.nodes else "vecformer evaluate {run}"
+    )
+    print_result(result, as_json=flags.as_json, next_command=next_command)

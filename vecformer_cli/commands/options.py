@@ -11,7 +11,7 @@ import typer
 
 from vecformer_cli.core import VecformerError
 
-DATA, MODEL, TRAINING, RUN = "Data", "Model", "Training", "Run"
+DATA, TABLES, MODEL, TRAINING, RUN = "Data", "Your own graph", "Model", "Training", "Run"
 
 
 def option(panel: str, text: str, *names: str, metavar: str | None = None) -> Any:
@@ -23,20 +23,75 @@ DataDir = Annotated[
     Path | None, option(DATA, "Look here for benchmark files. Also VECFORMER_DATA.", metavar="DIR")
 ]
 Split = Annotated[
-    str | None, option(DATA, "A named split, or an .npz of train, valid and test.", metavar="NAME|FILE")
+    str | None,
+    option(DATA, "A name, 5-fold, an .npz file, COL, time:COL or group:COL.", metavar="NAME|FILE|COL"),
 ]
 Gpu = Annotated[int | None, option(RUN, "Run on this GPU; without CUDA, on the CPU.")]
 Precision = Annotated[str | None, option(RUN, "auto, fp32 or bf16.")]
 AsJson = Annotated[bool, option(RUN, "Print one JSON object.", "--json")]
+OutFile = Annotated[
+    Path | None, option(RUN, "The file to write. Default: in a new folder in runs/.", metavar="FILE")
+]
+ForceFile = Annotated[bool, option(RUN, "Replace the file at --out.", "--force")]
 
 
 @dataclass
-class SharedFlags:
-    """Those of every command that trains."""
+class DataFlags:
+    """Those of every command that reads data."""
 
     dataset: Dataset = None
     data_dir: DataDir = None
+    nodes: Annotated[Path | None, option(TABLES, "A table with one row per node.", metavar="FILE")] = None
+    edges: Annotated[Path | None, option(TABLES, "A table with one row per edge.", metavar="FILE")] = None
+    features: Annotated[
+        Path | None, option(TABLES, "More features: .npy, sparse .npz or JSON.", metavar="FILE")
+    ] = None
+    id: Annotated[str | None, option(TABLES, "The nodes' id column.", "--id", metavar="COL")] = None
+    label: Annotated[str | None, option(TABLES, "What to predict.", "--label", metavar="COL[,COL]")] = None
+    ignore: Annotated[str | None, option(TABLES, "Columns to leave out.", metavar="COL,COL")] = None
+    source: Annotated[
+        str | None, option(TABLES, "Where an edge starts. Default: column 1.", metavar="COL")
+    ] = None
+    target: Annotated[str | None, option(TABLES, "Where an edge ends. Default: column 2.", metavar="COL")] = (
+        None
+    )
+    weight: Annotated[str | None, option(TABLES, "The edges' weights.", metavar="COL")] = None
+    assignments: Annotated[list[str] | None, option(RUN, "Any setting.", "--set", metavar="KEY=VALUE")] = None
+    gpu: Gpu = None
+    precision: Precision = None
+    as_json: AsJson = False
+
+    def arguments(self) -> dict[str, Any]:
+        """The keyword arguments of the experiment."""
+        flags = asdict(self)
+        del flags["as_json"], flags["assignments"]
+        arguments = {
+            name: flags.pop(name)
+            for name in ("data_dir", "config", "out", "resume", "force", "gpu")
+            if name in flags
+        }
+        given = {
+            name.replace("pretrain_", "pretrain."): value
+            for name, value in flags.items()
+            if value is not None
+        }
+        return arguments | {"flags": given, "settings": dict(map(_assignment, self.assignments or ()))}
+
+
+@dataclass
+class SharedFlags(DataFlags):
+    """Those of every command that trains."""
+
     split: Split = None
+    categorical: Annotated[
+        str | None, option(TABLES, "Columns whose numbers are codes.", metavar="COL,COL")
+    ] = None
+    task: Annotated[
+        str | None, option(TABLES, "What numeric labels are.", metavar="classification|regression")
+    ] = None
+    directed: Annotated[
+        bool | None, option(TABLES, "Messages go from source to target only.", "--directed")
+    ] = None
     hidden: Annotated[int | None, option(MODEL, "Width.")] = None
     layers: Annotated[int | None, option(MODEL, "Encoder layers.")] = None
     heads: Annotated[int | None, option(MODEL, "Attention heads.")] = None
@@ -54,28 +109,14 @@ class SharedFlags:
     objective: Annotated[str | None, option(TRAINING, "The objective of stage 2.")] = None
     seed: Annotated[int | None, option(TRAINING, "Draws the split, generated data and weights.")] = None
     config: Annotated[Path | None, option(TRAINING, "A TOML file of settings.", metavar="FILE")] = None
-    assignments: Annotated[
-        list[str] | None, option(TRAINING, "Any setting.", "--set", metavar="KEY=VALUE")
-    ] = None
     out: Annotated[
         Path | None, option(RUN, "The folder to write. Default: a new one in runs/.", metavar="DIR")
     ] = None
     resume: Annotated[bool, option(RUN, "Continue --out, or the newest unfinished.", "--resume")] = False
     force: Annotated[bool, option(RUN, "Replace what is at --out.", "--force")] = False
-    gpu: Gpu = None
-    precision: Precision = None
-    as_json: AsJson = False
-
-    def arguments(self) -> dict[str, Any]:
-        """The keyword arguments of the experiment."""
-        flags = asdict(self)
-        del flags["as_json"], flags["assignments"]
-        flags["pretrain.epochs"] = flags.pop("pretrain_epochs")
-        arguments = {
-            name: flags.pop(name) for name in ("data_dir", "config", "out", "resume", "force", "gpu")
-        }
-        given = {name: value for name, value in flags.items() if value is not None}
-        return arguments | {"flags": given, "settings": dict(map(_assignment, self.assignments or ()))}
+    tensorboard: Annotated[
+        bool | None, option(RUN, "Also log each epoch for TensorBoard.", "--tensorboard")
+    ] = None
 
 
 @dataclass

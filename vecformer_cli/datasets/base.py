@@ -26,7 +26,7 @@ DEFAULT_METRICS: dict[Kind, tuple[str, ...]] = {
     "multiclass": ("accuracy", "macro_f1"),
     "binary": ("accuracy", "macro_f1", "roc_auc"),
     "multilabel": ("roc_auc",),
-    "regression": ("rmse",),
+    "regression": ("rmse", "r2"),
 }
 
 
@@ -50,16 +50,22 @@ class FittedFeatures(ABC):
     def apply(self, graph: Data, fitted: Any) -> Data:
         """A copy of `graph` with its features. `fitted` may come from other data of this kind."""
 
+    def digest(self) -> bytes:
+        """Of what the features are made from, if the graph does not hold it."""
+        return b""
+
 
 Rule = Callable[[Any, Tensor], Tensor]  # from what was fitted and some rows to their logits
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """A graph is PyG `Data` with `x` (dense or sparse CSR), `edge_index`, `y` and perhaps `edge_attr`.
+    """A graph is PyG `Data` with `x` (dense or sparse CSR), `edge_index`, `y` and perhaps `edge_attr` or
+    `edge_weight`.
 
-    It may also have, per row: `environment`, for objectives; `group`, for metrics; and `origin`,
-    which is equal for copies of one row. Several graphs are one `Data` with an ascending `batch`.
+    It may also have, per row: `environment`, for objectives; `group`, for metrics; `origin`, which is
+    equal for copies of one row; and `key`, which is equal for the same row in other data.
+    Several graphs are one `Data` with an ascending `batch`.
     """
 
     task: Task
@@ -74,7 +80,7 @@ class Dataset:
     batch_source: str = "whole-graph"
     fitted_features: FittedFeatures | None = None
     rules: Mapping[str, Rule] = field(default_factory=dict)  # simple ones, scored beside every model
-    row_names: Sequence[str] = ()  # if a row of that name in other data is the same row
+    ids: Any = None  # what the user calls each row, as an Arrow array; by default its number
     folds: int = 0  # if it has so few rows that a comparison should cross-validate
 
     @property
@@ -99,7 +105,8 @@ class Dataset:
         others = (value for key, value in sorted(self.graph.items()) if key != "x" and torch.is_tensor(value))
         for tensor in (*features, *others):
             digest.update(tensor.contiguous().numpy().data)
-        digest.update(json.dumps([self.feature_names, self.row_names]).encode())
+        digest.update(json.dumps(self.feature_names).encode())
+        digest.update(self.fitted_features.digest() if self.fitted_features else b"")
         return digest.hexdigest()
 
 
@@ -108,15 +115,31 @@ def is_labelled(y: Tensor) -> Tensor:
     return ~y.isnan().all(1) if y.is_floating_point() else y >= 0
 
 
+def no_labels(task: Task, rows: int) -> Tensor:
+    return torch.full((rows,), -1) if task.has_classes else torch.full((rows, len(task.outputs)), torch.nan)
+
+
+class Purpose(NamedTuple):
+    """What the data is loaded for. A loader need not heed it."""
+
+    split: str | None = None  # the one asked for
+    task: Task | None = None  # that of the trained run which will read the data
+    reads_labels: bool = True
+
+
 class Loader(Configurable, ABC):
     """Makes the dataset `name`. One class may be registered under several names."""
 
     level: ClassVar[Level] = "node"  # of the task that it will state; presets depend on it
     settings: ClassVar[Mapping[str, Any]] = {}  # defaults on this data, for every model alike
     models: ClassVar[tuple[str, ...]] = ()  # what `compare` trains here, if not the usual ones
+    predict_command: ClassVar[str] = ""  # if a row has many predictions, so that `predict` cannot serve
 
-    def __init__(self, name: str, options: Any, data_dir: Path | None) -> None:
+    def __init__(
+        self, name: str, options: Any, data_dir: Path | None, purpose: Purpose | None = None
+    ) -> None:
         self.name, self.options, self.data_dir = name, options, data_dir
+        self.purpose = purpose or Purpose()
 
     @abstractmethod
     def load(self, seed: int) -> Dataset:

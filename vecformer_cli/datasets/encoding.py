@@ -11,9 +11,10 @@ from torch_geometric.data import Data
 
 from vecformer_cli.core import Options, VecformerError, Widths
 from vecformer_cli.datasets.base import Dataset, Split
+from vecformer_cli.datasets.drift import describe_drift, profile_of
 from vecformer_cli.ops.sparse import csr_tensor
 
-Names = Mapping[str, Sequence[str]]
+ColumnNames = Mapping[str, Sequence[str]]
 
 
 class EncodingOptions(Options):
@@ -22,11 +23,16 @@ class EncodingOptions(Options):
 
 @dataclass(frozen=True)
 class FeatureEncoding:
-    """Divides each column by its largest magnitude or its root mean square, so zeros stay zero."""
+    """Divides each column by its largest magnitude or its root mean square, so zeros stay zero.
+
+    It also standardises a regression's labels, so that their unit does not matter.
+    """
 
     node_divisors: Tensor
     edge_divisors: Tensor
-    names: Names
+    label_moments: Tensor  # each label column's mean and deviation in training; empty unless a regression
+    profile: Tensor  # of the graph before it is divided, to measure drift from
+    names: ColumnNames
     fitted: Any = None  # by the dataset's `fitted_features`
 
     @classmethod
@@ -42,7 +48,14 @@ class FeatureEncoding:
         for_edges = torch.ones(0)
         if "edge_attr" in graph:
             for_edges = column_divisors(graph.edge_attr, seen[graph.edge_index[0]], options.scale)
-        return cls(column_divisors(graph.x, seen, options.scale), for_edges, dataset.feature_names, fitted)
+        return cls(
+            column_divisors(graph.x, seen, options.scale),
+            for_edges,
+            label_moments(dataset, split),
+            profile_of(graph),
+            dataset.feature_names,
+            fitted,
+        )
 
     @property
     def features(self) -> Widths:
@@ -59,9 +72,24 @@ class FeatureEncoding:
         edge_attr = graph.edge_attr if "edge_attr" in graph else torch.zeros(graph.num_edges, 0)
         edge_attr = self._encode("edge", edge_attr, self.edge_divisors, names)
         encoded.edge_attr = edge_attr if edge_attr.shape[1] else None
+        if len(self.label_moments) and graph.y.shape[1:] == self.label_moments.shape[1:]:
+            encoded.y = ((graph.y - self.label_moments[0]) / self.label_moments[1]).float()
         return encoded
 
-    def _encode(self, of: str, x: Tensor, divisors: Tensor, names: Names) -> Tensor:
+    def in_label_units(self, values: Tensor) -> Tensor:
+        return values * self.label_moments[1] + self.label_moments[0] if len(self.label_moments) else values
+
+    def drift(self, encoded: Data) -> list[str]:
+        """How a graph that `apply` returned differs from the training one."""
+        profile = profile_of(encoded)
+        profile[1:, :-1] *= self.node_divisors
+        return describe_drift(
+            self.profile,
+            profile,
+            encoded.get("columns") or [(name, 1) for name in self.names.get("node", ())],
+        )
+
+    def _encode(self, of: str, x: Tensor, divisors: Tensor, names: ColumnNames) -> Tensor:
         if self.names.get(of) and names.get(of):
             x = _match_columns(x, names[of], self.names[of], of)
         if x.shape[1] != len(divisors):
@@ -73,6 +101,14 @@ class FeatureEncoding:
             return x.float() / divisors
         values = x.values().float() / divisors[x.col_indices()]
         return csr_tensor(x.crow_indices(), x.col_indices(), values, x.shape)
+
+
+def label_moments(dataset: Dataset, split: Split) -> Tensor:
+    if dataset.task.kind != "regression":
+        return torch.zeros(0)
+    y = dataset.graph.y[split["train"]].double()
+    deviation = (y - y.nanmean(0)).square().nanmean(0).sqrt().nan_to_num()
+    return torch.stack([y.nanmean(0).nan_to_num(), deviation.masked_fill(deviation == 0, 1)])
 
 
 def _match_columns(x: Tensor, names: Sequence[str], wanted: Sequence[str], of: str) -> Tensor:

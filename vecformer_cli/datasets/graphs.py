@@ -43,18 +43,23 @@ def make_graph(features: Matrix, edges: Any, labels: np.ndarray, **per_node: Ten
     return Data(x=to_tensor(features), edge_index=edge_index, y=torch.from_numpy(labels), **per_node)
 
 
-def to_tensor(features: Matrix) -> Tensor:
-    """Sparse CSR if under a quarter of the entries are set, where that is faster; otherwise dense."""
+def require_finite(features: Matrix) -> Matrix:
+    """A copy in float32."""
     with np.errstate(over="ignore"):
         features = features.astype(np.float32)
-    is_sparse = sp.issparse(features)
-    if not np.isfinite(features.data if is_sparse else features).all():
+    if not np.isfinite(features.data if sp.issparse(features) else features).all():
         entries = sp.coo_array(features)
         first = np.flatnonzero(~np.isfinite(entries.data))[0]
         raise ValueError(
             f"feature {entries.col[first]} of node {entries.row[first]} is {entries.data[first]} "
             "as a 32-bit float"
         )
+    return features
+
+
+def to_tensor(features: Matrix) -> Tensor:
+    """Sparse CSR if under a quarter of the entries are set, where that is faster; otherwise dense."""
+    features, is_sparse = require_finite(features), sp.issparse(features)
     count = features.count_nonzero() if is_sparse else np.count_nonzero(features)
     if count >= features.shape[0] * features.shape[1] / 4:
         return torch.from_numpy(np.ascontiguousarray(features.toarray() if is_sparse else features))

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from vecformer_cli.core import Task
-from vecformer_cli.datasets.base import Dataset, Loader, Opener
+from vecformer_cli.datasets.base import Dataset, Loader, Opener, no_labels
 from vecformer_cli.datasets.download import REPLACE_IT, locate
 from vecformer_cli.datasets.graphs import make_graph, whole_numbers
 from vecformer_cli.datasets.npz_file import read_npz
@@ -49,7 +49,12 @@ class NpzOpener(Opener):
     def load(self, seed: int) -> Dataset:
         path = Path(self.name)
         with reading(path, "A graph file holds node_features, node_labels and edges."):
-            return _dataset(read_npz(path, _ARRAYS), seed)
+            arrays = read_npz(path, _ARRAYS)
+            if self.purpose.task and not self.purpose.reads_labels:
+                features, edges = _features_and_edges(arrays)
+                y = no_labels(self.purpose.task, features.shape[0]).numpy()
+                return Dataset(self.purpose.task, make_graph(features, edges, y), {})
+            return _dataset(arrays, seed)
 
 
 def read_arrays(path: Path) -> tuple[sp.csr_array | np.ndarray, np.ndarray, np.ndarray]:
@@ -58,12 +63,16 @@ def read_arrays(path: Path) -> tuple[sp.csr_array | np.ndarray, np.ndarray, np.n
 
 
 def _graph_arrays(arrays: dict[str, np.ndarray]) -> tuple[sp.csr_array | np.ndarray, np.ndarray, np.ndarray]:
+    return *_features_and_edges(arrays), arrays["labels" if "attr_data" in arrays else "node_labels"]
+
+
+def _features_and_edges(arrays: dict[str, np.ndarray]) -> tuple[sp.csr_array | np.ndarray, np.ndarray]:
     if "attr_data" in arrays:
-        return _csr(arrays, "attr"), np.stack(_csr(arrays, "adj").nonzero()), arrays["labels"]
+        return _csr(arrays, "attr"), np.stack(_csr(arrays, "adj").nonzero())
     edges = arrays["edges"].reshape(0, 2) if arrays["edges"].size == 0 else arrays["edges"]
     if edges.ndim != 2 or 2 not in edges.shape:
         raise ValueError(f"edges must have the shape E × 2 or 2 × E, not {edges.shape}")
-    return arrays["node_features"], edges.T if edges.shape[1] == 2 else edges, arrays["node_labels"]
+    return arrays["node_features"], edges.T if edges.shape[1] == 2 else edges
 
 
 def _csr(arrays: dict[str, np.ndarray], name: str) -> sp.csr_array:

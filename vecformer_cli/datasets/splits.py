@@ -43,6 +43,10 @@ def random_split(
     return _cut(rows, places, int(train * count), int((train + valid) * count))
 
 
+def every_row_as(part: str, rows: Tensor) -> Split:
+    return {name: rows if name == part else rows[:0] for name in PARTS}
+
+
 def fold_count(name: str | None) -> int:
     """K, if the split is called `K-fold`."""
     found = re.fullmatch(r"(\d{1,9})-folds?", (name or "").lower())
@@ -61,6 +65,8 @@ def cross_validation_split(graph: Data, folds: int, seed: int) -> Split:
 
 def choose_split(dataset: Dataset, name: str | None, seed: int = 0) -> Split:
     """The split that `--split` names, or the dataset's default."""
+    if not dataset.splits:
+        raise VecformerError("The data has no labels. Name their column with --label.")
     if name is None or name.lower() in dataset.splits:
         split = dataset.splits[(name or next(iter(dataset.splits))).lower()]
     elif folds := fold_count(name):
@@ -70,8 +76,8 @@ def choose_split(dataset: Dataset, name: str | None, seed: int = 0) -> Split:
             split = split_from_arrays(read_npz(Path(name), {*PARTS, *_OTHER_SPELLINGS}), dataset.graph.y)
     else:
         raise VecformerError(
-            f"The split '{name}' is neither a file nor one of this dataset's: {', '.join(dataset.splits)}, "
-            f"5-fold.{did_you_mean(name, dataset.splits)}"
+            f"The split '{name}' is no file, no column and none of this dataset's: "
+            f"{', '.join(dataset.splits)}, 5-fold.{did_you_mean(name, dataset.splits)}"
         )
     for part in PARTS:
         if not len(split[part]):

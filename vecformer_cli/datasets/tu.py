@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from vecformer_cli.core import Options, Task, VecformerError
-from vecformer_cli.datasets.base import Dataset, Loader, Opener
+from vecformer_cli.datasets.base import Dataset, Loader, Opener, Purpose, no_labels
 from vecformer_cli.datasets.collection import make_collection, one_hot
 from vecformer_cli.datasets.download import Folder, locate_folder
 from vecformer_cli.datasets.graphs import Matrix, whole_numbers
@@ -36,7 +36,7 @@ class TUBenchmark(Loader):
     def load(self, seed: int) -> Dataset:
         source = TU_BENCHMARKS[self.name]
         folder = locate_folder(source, f"{Path(source.name).stem}_A.txt", self.data_dir)
-        return _Files(folder).dataset(self.options, seed)
+        return _Files(folder).dataset(self.options, seed, self.purpose)
 
 
 class TUOpener(Opener):
@@ -49,7 +49,7 @@ class TUOpener(Opener):
         return bool(_folders_with_edges(path))
 
     def load(self, seed: int) -> Dataset:
-        return _Files(_folders_with_edges(Path(self.name))[0]).dataset(self.options, seed)
+        return _Files(_folders_with_edges(Path(self.name))[0]).dataset(self.options, seed, self.purpose)
 
 
 def _folders_with_edges(path: Path) -> list[Path]:
@@ -94,12 +94,15 @@ class _Files:
                 raise ValueError(f"it has {values.shape[1]} columns where {columns} are needed")
             return whole_numbers(values, "its values") if whole else values
 
-    def dataset(self, options: TUOptions, seed: int) -> Dataset:
+    def dataset(self, options: TUOptions, seed: int, purpose: Purpose) -> Dataset:
         graph_of_node = self.table("graph_indicator", columns=1)[:, 0] - 1
         edges = self.table("a", columns=2).T - 1
         with reading(self.folder, "Mend its files."):
             _check_structure(graph_of_node, edges)
-            task, y = self._labels(graph_of_node.max() + 1)
+            if purpose.task and not purpose.reads_labels:
+                task, y = purpose.task, no_labels(purpose.task, graph_of_node.max() + 1).numpy()
+            else:
+                task, y = self._labels(graph_of_node.max() + 1)
             features, node_names = self._features("node", len(graph_of_node), options)
             if features is None:
                 ends = np.unique(np.sort(edges[:, edges[0] != edges[1]], 0), axis=1)

@@ -4,7 +4,6 @@ As in CaNet, DE, PT and RU are pooled and split 50/25/25, and ES, FR and EN are 
 are the publisher's 3,170 binary ones, not the 128 columns of PyG's copy that CaNet uses.
 """
 
-import csv
 import json
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from vecformer_cli.datasets.graphs import join_environments, node_numbers, norma
 from vecformer_cli.datasets.sources import TWITCH
 from vecformer_cli.datasets.splits import random_split
 from vecformer_cli.files import reading
+from vecformer_cli.tables import read_table
 
 FEATURES = 3170  # shared by all languages, though some never use the last
 SEEN_IN_TRAINING = ("DE", "PTBR", "RU")
@@ -57,7 +57,7 @@ class Twitch(Loader):
             )
             features = sp.csr_array((np.ones(len(entries)), tuple(entries.T)), (len(active), FEATURES))
         with reading(edges_path, REPLACE_IT):
-            ends = np.array(_read_columns(edges_path, "from", "to"), int).T
+            ends = np.array(_read_columns(edges_path, "from", "to"), int)
             edges = node_numbers(ends, len(active), "it")
         with reading(target_path, REPLACE_IT):
             labels = _read_labels(target_path, len(active))
@@ -65,14 +65,14 @@ class Twitch(Loader):
 
 
 def _read_columns(path: Path, *names: str) -> list[list[str]]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return [[row[name].strip() for name in names] for row in csv.DictReader(file, restval="")]
+    table = read_table(path)
+    return [table.filled(table.place(name)).to_pylist() for name in names]
 
 
 def _read_labels(path: Path, num_nodes: int) -> np.ndarray:
     """The rows are not in node order, and the FR file has two of them twice."""
     label_of: dict[int, int] = {}
-    for node, mature in _read_columns(path, "new_id", "mature"):
+    for node, mature in zip(*_read_columns(path, "new_id", "mature"), strict=True):
         if mature.lower() not in CLASSES:
             raise ValueError(f"'mature' of node {node} is '{mature}', not True or False")
         label = CLASSES.index(mature.lower())

@@ -1,25 +1,48 @@
 """From a request to a job that is ready to train. Every check happens here, before anything is written."""
 
+from dataclasses import replace
+
 import torch
 
 from vecformer_cli.datasets.base import Dataset
-from vecformer_cli.datasets.encoding import FeatureEncoding
-from vecformer_cli.datasets.splits import choose_split
+from vecformer_cli.datasets.encoding import FeatureEncoding, label_moments
+from vecformer_cli.datasets.splits import choose_split, every_row_as
 from vecformer_cli.experiments.inheritance import Inheritance
 from vecformer_cli.experiments.job import Job
+from vecformer_cli.experiments.memory import require_memory
 from vecformer_cli.experiments.plan import Plan
 from vecformer_cli.experiments.sizing import size_to_budget
 from vecformer_cli.experiments.stages import build_trainer
 from vecformer_cli.training.machine import Machine, running_on
+from vecformer_cli.training.run import Verb
+from vecformer_cli.training.tensorboard import require_tensorboard
 
 
-def assemble(plan: Plan, dataset: Dataset, device: torch.device, parent: Inheritance | None = None) -> Job:
-    split = parent.split(plan, dataset) if parent else choose_split(dataset, plan.run.split, plan.run.seed)
-    encoding = parent.run.encoding() if parent else FeatureEncoding.fit(dataset, split, plan.encoding)
+def assemble(
+    plan: Plan,
+    dataset: Dataset,
+    device: torch.device,
+    parent: Inheritance | None = None,
+    verb: Verb = "finetune",
+) -> Job:
+    plan.adopt(dataset)
+    if verb == "pretrain" and not dataset.splits:
+        split = every_row_as("train", torch.arange(len(dataset.graph.y)))
+    else:
+        split = (
+            parent.split(plan, dataset) if parent else choose_split(dataset, plan.run.split, plan.run.seed)
+        )
+    if parent:
+        encoding = replace(parent.run.encoding(), label_moments=label_moments(dataset, split))
+    else:
+        encoding = FeatureEncoding.fit(dataset, split, plan.encoding)
+    if plan.run.tensorboard:
+        require_tensorboard()
     machine = Machine(device, plan.run.precision)
     with running_on(machine):
         if plan.run.params and not parent:
             size_to_budget(plan, encoding.features, dataset.task)
+        require_memory(plan, dataset, encoding.features, device)
         job = Job(plan, dataset, split, encoding, machine)
         if parent:
             parent.require_fit(job)

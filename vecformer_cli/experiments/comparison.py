@@ -13,6 +13,7 @@ from vecformer_cli.experiments.reporting import write_comparison
 from vecformer_cli.experiments.request import PathLike, choose_data_dir, note_if_bundled, user_layers
 from vecformer_cli.experiments.settings import Layer
 from vecformer_cli.experiments.stages import OnEpoch
+from vecformer_cli.experiments.tuning import require_trial_count
 from vecformer_cli.models.budget import parse_budget
 from vecformer_cli.training import folders
 from vecformer_cli.training import study as studies
@@ -28,6 +29,7 @@ def compare(
     models: str | Iterable[str] | None = None,
     params: str | int | Iterable[str | int] | None = None,
     seeds: int | None = None,
+    trials: int | None = None,
     out: PathLike | None = None,
     resume: bool = False,
     force: bool = False,
@@ -41,6 +43,7 @@ def compare(
 ) -> Comparison:
     """Train each of `models` at each budget in `params` on `seeds` seeds, and write the tables and the page.
 
+    With `trials`, each run is first tuned with that many, on its own validation rows.
     The other arguments are those of `finetune`. A setting goes to every model that has it.
     """
     folders.require_one_of(resume=resume, force=force)
@@ -53,6 +56,12 @@ def compare(
         layers = [*(Layer(values, "ignore") for values in earlier.layers), *layers]
     elif folder:
         folders.require_free(folder, force, folders.STUDY)
+    if trials:
+        require_trial_count(trials)
+    if earlier and trials not in (None, earlier.trials):
+        raise VecformerError(
+            f"{folder} has --trials {earlier.trials}, which cannot change. Leave it out, or start anew."
+        )
     # Resuming only ever adds models and budgets.
     names = [*(earlier.models if earlier else []), *map(str.lower, _listed(models, "--models"))]
     budgets = list(dict.fromkeys([*(earlier.budgets if earlier else []), *_budgets(params, layers)])) or [
@@ -63,17 +72,18 @@ def compare(
     data_dir = choose_data_dir(data_dir) or (earlier.data_dir if earlier else None)
     device = choose_device(gpu)
     field.load(data_dir)
-    place = {"dataset": field.run.dataset, "split": field.run.split}
+    place = {"dataset": field.run.dataset, "split": field.run.split} | field.files()
     study = Study(
         models=field.models,
         budgets=budgets,
         seeds=seeds or (earlier.seeds if earlier else fold_count(field.run.split) or DEFAULT_SEEDS),
         layers=json.loads(json.dumps([*(layer.values for layer in layers), place], default=str)),
         data_dir=data_dir,
+        trials=earlier.trials if earlier else trials or 0,
         memory_mb=earlier.memory_mb if earlier else {},
     )
     seconds = field.size_and_time(device)
-    folder = folder or folders.new_numbered(Path(field.run.dataset).stem, "compare")
+    folder = folder or folders.new_numbered(Path(field.data_name).stem, "compare")
     with folders.locked(folder):
         contest = Contest(folder, study, field, device, on_epoch)
         if not earlier:

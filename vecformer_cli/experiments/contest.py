@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from statistics import mean, median, stdev
@@ -14,8 +14,10 @@ from vecformer_cli.datasets.splits import fold_count
 from vecformer_cli.experiments.cost import peak_memory, spell_seconds
 from vecformer_cli.experiments.field import Field, surviving
 from vecformer_cli.experiments.request import Request
+from vecformer_cli.experiments.settings import Layer
 from vecformer_cli.experiments.stages import OnEpoch, require_same_data
 from vecformer_cli.experiments.training import require_same_settings, start_or_resume
+from vecformer_cli.experiments.tuning import run_trials
 from vecformer_cli.experiments.verdict import against_rules, judge
 from vecformer_cli.training import run as runs
 from vecformer_cli.training import study as studies
@@ -53,7 +55,8 @@ class Contest:
                     f"{self.folder} used presets tuned for this dataset, and an added model has none. "
                     "Start a new comparison of all the models."
                 )
-            require_same_settings(run, plan, but="run.seed")
+            if not self.study.trials:  # the tuning's folder checks its own
+                require_same_settings(run, plan, but="run.seed")
             if seed == plan.run.seed:
                 require_same_data(run, self.field.dataset)
 
@@ -64,7 +67,9 @@ class Contest:
             for seed in self.seeds
             if not (self.path(entry, seed) / runs.RESULT).exists()
         ]
-        least, most = (spell_seconds(sum(each[end] for each in waiting)) for end in (0, 1))
+        least, most = (
+            spell_seconds(sum(each[end] for each in waiting) * (1 + self.study.trials)) for end in (0, 1)
+        )
         span = most if least == most else f"{least} to {most}, as early stopping decides"
         log.info("%s: %d runs to train. Estimated time: %s.", self.folder, len(waiting), span)
 
@@ -108,11 +113,13 @@ class Contest:
             "as mean ± sd over the seeds. The leader is the best on validation, and each difference from it "
             f"is on test, paired by seed. {interval}"
         )
+        if self.study.trials:
+            method += f" Each run had {self.study.trials} trials of tuning, on its own validation rows."
         if folds := fold_count(field.run.split):
             method += f" Each seed tests one of {folds} folds."
         return Comparison(
             self.folder,
-            field.run.dataset,
+            field.data_name,
             field.level,
             field.metric,
             self.seeds,
@@ -131,6 +138,10 @@ class Contest:
             self.on_epoch,
             resume,
         )
+        if self.study.trials:
+            folder = path.with_name(path.name + studies.TUNING_SUFFIX)
+            best = run_trials(request, self.study.trials, folder).best
+            request = replace(request, layers=[*request.layers, Layer.of(best, "ignore")])
         was_finished = (path / runs.RESULT).exists()
         with peak_memory(self.device) as peak:
             result = start_or_resume(request, path)
@@ -167,6 +178,12 @@ class Contest:
 
     def _summarise(self, entry: Entry, results: list[Result]) -> None:
         self._enter_scores(entry, [result.metrics for result in results])
+        if self.study.trials:
+            entry.params, entry.input_params, entry.shape = (
+                round(median(result.params for result in results)),
+                None,
+                "tuned",
+            )
         entry.runs = [result.run.name for result in results]
         entry.seconds_per_epoch = median(result.seconds_per_epoch for result in results)
         entry.seconds = mean(

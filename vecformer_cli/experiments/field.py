@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -11,6 +12,7 @@ from vecformer_cli import registry
 from vecformer_cli.core import Level, Stage, VecformerError
 from vecformer_cli.datasets.base import find_loader
 from vecformer_cli.datasets.encoding import EncodingOptions
+from vecformer_cli.datasets.in_memory import FILES
 from vecformer_cli.datasets.splits import choose_split
 from vecformer_cli.experiments.assembly import assemble
 from vecformer_cli.experiments.cost import estimate_seconds
@@ -68,6 +70,15 @@ class Field:
     def layers(self, entry: Entry, seed: int) -> list[Layer]:
         own = {"model": entry.name, "params": entry.budget, "seed": seed}
         return [*self._layers, Layer.of(self._equal | own, "ignore")]
+
+    @property
+    def data_name(self) -> str:
+        return next(iter(self.plans.values())).data_name
+
+    def files(self) -> dict[str, Any]:
+        """Those of a graph in tables, by their whole paths."""
+        options = next(iter(self.plans.values())).dataset_options
+        return {name: getattr(options, name) for name in FILES} if self.run.dataset == "tables" else {}
 
     def standing(self) -> list[Entry]:
         return [entry for entry in self.entries if not entry.error]

@@ -27,7 +27,7 @@ class Inheritance:
 
     def split(self, plan: Plan, dataset: Dataset) -> Split:
         """The pretrained run's, unless the user asks for another, or for a seed that draws another."""
-        if is_given("split", self._given):
+        if is_given("split", self._given) or not dataset.splits:
             return choose_split(dataset, plan.run.split, plan.run.seed)
         changes = plan.settings.changes_from(self.run.manifest.settings)
         if not is_given("dataset", self._given) and not any(
@@ -70,7 +70,8 @@ class Inheritance:
             )
         in_features = job.dataset.fitted_features is not None and job.dataset.fitted_features.uses_labels
         if in_features or any(plan.objective_class(stage).uses_labels for stage in stages):
-            before, same_rows = run.split(), run.row_names() == list(job.dataset.row_names)
+            before, keys = run.split(), run.row_keys()
+            same_rows = keys is None or (job.row_keys is not None and torch.equal(keys, job.row_keys))
             if not (same_rows and all(torch.equal(rows, before[part]) for part, rows in job.split.items())):
                 raise VecformerError(
                     f"The pretraining in {run.path} used labels, which would leak into another split. "

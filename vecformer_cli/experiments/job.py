@@ -4,6 +4,7 @@ from vecformer_cli.core import Predictions
 from vecformer_cli.datasets.base import Dataset, Split, Subset
 from vecformer_cli.datasets.encoding import FeatureEncoding
 from vecformer_cli.experiments.plan import Plan
+from vecformer_cli.training.calibration import UNCALIBRATED
 from vecformer_cli.training.inference import predict
 from vecformer_cli.training.machine import Machine
 from vecformer_cli.training.metrics import Metric, load_metric
@@ -19,6 +20,8 @@ class Job:
         graphs = {id(subset.graph): subset.graph for subset in subsets.values()}
         encoded = {key: encoding.apply(graph, dataset) for key, graph in graphs.items()}
         self.subsets = {name: Subset(encoded[id(graph)], rows) for name, (graph, rows) in subsets.items()}
+        self.row_keys = self.subsets["train"].graph.get("key")
+        self.calibration = UNCALIBRATED  # until training has ended
         self.model = plan.build_model(encoding.features, self.task).to(machine.device)
         self.source = plan.build_batch_source(self.model, machine)
 
@@ -28,4 +31,6 @@ class Job:
     def predict(self, subset: str | Subset) -> Predictions:
         """A named subset, or rows of a graph that is encoded as theirs are."""
         chosen = self.subsets[subset] if isinstance(subset, str) else subset
-        return predict(self.source, chosen, self.task, self.machine)
+        raw = predict(self.source, chosen, self.task, self.machine)
+        logits, y = map(self.encoding.in_label_units, (self.calibration.apply(raw.logits), raw.y))
+        return raw._replace(logits=logits, y=y)

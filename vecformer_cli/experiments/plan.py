@@ -8,13 +8,14 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from vecformer_cli import registry
 from vecformer_cli.core import Options, Stage, Task, VecformerError, Widths
-from vecformer_cli.datasets.base import Dataset, Loader, find_loader, is_path
+from vecformer_cli.datasets.base import Dataset, Loader, Purpose, find_loader, is_path
 from vecformer_cli.datasets.encoding import EncodingOptions
 from vecformer_cli.experiments.settings import Layer, Settings
 from vecformer_cli.models.base import Encoder, EncoderReadout, Model, Preset, Readout
 from vecformer_cli.models.budget import Grow, parse_budget
 from vecformer_cli.models.presets import GRAPH_TASK_DEFAULTS
 from vecformer_cli.training.batches import BatchSource
+from vecformer_cli.training.calibration import CalibrationOptions
 from vecformer_cli.training.loop import reseed
 from vecformer_cli.training.machine import Machine
 from vecformer_cli.training.objectives.base import Objective
@@ -34,6 +35,7 @@ class RunOptions(Options):
     ] = None
     grow: Grow = "width"
     tuned: bool = True  # whether the model's preset for this dataset is used
+    tensorboard: bool = False
 
     @field_validator("model", "encoder", "readout", "precision", "grow", mode="before")
     @classmethod
@@ -48,7 +50,9 @@ class RunOptions(Options):
             return name
         text = str(name)
         names_a_file = (
-            is_path(text) if about.field_name == "dataset" else Path(text).name != text or "." in text
+            is_path(text)
+            if about.field_name == "dataset"
+            else text.lower().endswith(".npz") or Path(text).is_file()
         )
         return str(Path(text).expanduser().absolute()) if names_a_file else text.lower()
 
@@ -67,7 +71,7 @@ class Plan:
             preset = Preset(whole=preset)
         if preset.whole and (run.encoder or run.readout):
             raise VecformerError(f"The model {run.model} is one whole. Leave out --encoder and --readout.")
-        self._loader = loader = find_loader(run.dataset)
+        self.loader = loader = find_loader(run.dataset)
         usual = preset.encoder, (loader.level == "graph" and preset.graph_readout) or preset.readout
         encoder, readout = run.encoder or usual[0], run.readout or usual[1]
         self.run = settings.sections["run"] = run.model_copy(update={"encoder": encoder, "readout": readout})
@@ -89,7 +93,9 @@ class Plan:
         self._size = Layer({}, "ignore")
         settings.layers.append(self._size)
         self.resize({})
+        self.dataset_options = settings.resolve("dataset", loader.options_class)
         self.encoding = settings.resolve("features", EncodingOptions)
+        self.calibration = settings.resolve("predictions", CalibrationOptions).calibration
         declared: Mapping[str, Stage] = (preset.whole or self._parts["readout"]).stages
         # A bare `lr` or `epochs` means the last stage's.
         self.stages = {
@@ -123,15 +129,23 @@ class Plan:
             self.settings.resolve(name, self._objectives[stage].options_class)
         return self._objectives[stage]
 
-    def load_dataset(self, data_dir: Path | None) -> Dataset:
-        options = self.settings.resolve("dataset", self._loader.options_class)
-        dataset = self._loader(self.run.dataset, options, data_dir).load(self.run.seed)
+    @property
+    def data_name(self) -> str:
+        """For people: the dataset, or the chief file of a graph in tables."""
+        files = (getattr(self.dataset_options, name, None) for name in ("nodes", "edges"))
+        return str(next(filter(None, files), self.run.dataset))
+
+    def load_dataset(
+        self, data_dir: Path | None, task: Task | None = None, *, reads_labels: bool = True
+    ) -> Dataset:
+        """`task` is that of the trained run which will read it."""
+        purpose = Purpose(self.run.split, task, reads_labels)
+        dataset = self.loader(self.run.dataset, self.dataset_options, data_dir, purpose).load(self.run.seed)
         self.adopt(dataset)
         return dataset
 
     def adopt(self, dataset: Dataset) -> None:
         """Resolve the settings that depend on the dataset, which another plan may have loaded."""
-        self.settings.resolve("dataset", self._loader.options_class)
         self._batch_source: type[BatchSource] = registry.batch_sources.load(dataset.batch_source, BatchSource)
         self.settings.resolve("batches", self._batch_source.options_class)
 

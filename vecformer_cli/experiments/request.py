@@ -10,11 +10,12 @@ from typing import Any
 import torch
 
 from vecformer_cli.core import VecformerError
+from vecformer_cli.datasets.in_memory import FILES, PLACEHOLDER, as_settings
 from vecformer_cli.experiments.plan import RunOptions
 from vecformer_cli.experiments.settings import Layer, Settings, read_config
 from vecformer_cli.experiments.stages import OnEpoch
 from vecformer_cli.files import PathLike
-from vecformer_cli.training.run import Run, Verb
+from vecformer_cli.training.run import DATA, Run, Verb
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +36,18 @@ def user_layers(
     config: PathLike | None, flags: Mapping[str, Any] | None, settings: Mapping[str, Any]
 ) -> list[Layer]:
     """A flag cannot be misspelt, so one that does not apply earns only a warning."""
-    given = {key: value for key, value in settings.items() if value is not None}
-    return [
+    given = as_settings({key: value for key, value in settings.items() if value is not None})
+    layers = [
         *([read_config(Path(config))] if config else []),
         Layer.of(flags or {}, "warn"),
         Layer.of(given, "refuse"),
     ]
+    if not (is_given("nodes", layers) or is_given("edges", layers)):
+        return layers
+    if (dataset := Settings(layers).given("dataset")) not in (None, "tables"):
+        raise VecformerError(f"--dataset {dataset} and --nodes or --edges each name the data. Leave one out.")
+    # A new graph takes none of its files from an earlier run's.
+    return [Layer({"dataset": "tables", **dict.fromkeys(FILES)}, "ignore"), *layers]
 
 
 def is_given(name: str, layers: list[Layer]) -> bool:
@@ -53,7 +60,11 @@ def note_if_bundled(layers: list[Layer]) -> None:
 
 
 def on_top_of(run: Run, layers: list[Layer]) -> list[Layer]:
-    return [Layer.of(run.manifest.settings, "ignore"), *layers]
+    stored = Layer.of(run.manifest.settings, "ignore")
+    for name in FILES:
+        if stored.values.get(f"dataset.{name}") == PLACEHOLDER:
+            stored.values[f"dataset.{name}"] = next(run.path.glob(f"{DATA.format(name)}.*"), PLACEHOLDER)
+    return [stored, *layers]
 
 
 def choose_data_dir(given: PathLike | None, run: Run | None = None) -> Path | None:

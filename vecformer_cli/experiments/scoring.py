@@ -40,7 +40,7 @@ def summarise(run: Run, job: Job) -> Result:
     return Result(
         run=run.path,
         model=job.plan.model_name,
-        dataset=job.plan.run.dataset,
+        dataset=job.plan.data_name,
         params=count_parameters(job.model),
         epochs=len(last),
         seconds_per_epoch=_seconds_per_epoch(last),

@@ -56,6 +56,16 @@ class Settings:
         """In any section."""
         return any(key.rpartition(".")[2] == name for layer in self._given for key in layer.values)
 
+    def given(self, name: str) -> Any:
+        """The last value that the user gave it, in any section."""
+        values = [
+            value
+            for layer in self._given
+            for key, value in layer.values.items()
+            if key.rpartition(".")[2] == name
+        ]
+        return values[-1] if values else None
+
     def add_defaults(self, *defaults: Mapping[str, Any]) -> None:
         """Layers beneath all the others. They may speak of parts that the user has swapped out."""
         self.layers[:0] = [Layer.of(values, "ignore") for values in defaults]

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from vecformer_cli.core import Predictions, Stage, VecformerError
 from vecformer_cli.datasets.base import Dataset
@@ -12,6 +12,7 @@ from vecformer_cli.training.inference import NotFiniteError
 from vecformer_cli.training.loop import Monitor, Record, StageTrainer, is_trainable
 from vecformer_cli.training.machine import running_on
 from vecformer_cli.training.run import Run
+from vecformer_cli.training.tensorboard import tensorboard_log
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ def require_same_data(run: Run, dataset: Dataset) -> None:
     if dataset.fingerprint() != run.manifest.data.fingerprint:
         raise VecformerError(
             f"The data is not what the run {run.path} was trained on: its features, edges or labels differ. "
-            "Point --data-dir or --dataset at the original. To score new data, name it with --dataset."
+            "Point to the original. To score new data, name it with --dataset, or --nodes and --edges."
         )
 
 
@@ -90,8 +91,17 @@ def run_stages(run: Run, job: Job, on_epoch: OnEpoch | None) -> None:
             log.info("Resuming %s after epoch %d.", name, len(trainer.history))
         run.restart_log(records + trainer.history)
         try:
-            with running_on(job.machine):  # per stage, so that each hands its memory back
-                _train(run, job, trainer, on_epoch)
+            # Per stage, so that each hands its memory back.
+            with (
+                running_on(job.machine),
+                tensorboard_log(
+                    run.path, job.plan.run.tensorboard, records + trainer.history
+                ) as to_tensorboard,
+            ):
+                for record in _train(run, job, trainer):
+                    to_tensorboard(record)
+                    if on_epoch:
+                        on_epoch(record, trainer.stage)
         except NotFiniteError as error:
             keep = f" --from {run.shell_path}" if records and name not in run.pretraining_stages else ""
             rate = "--lr" if name == run.manifest.stages[-1] else f"--set {name}.lr"
@@ -104,7 +114,7 @@ def run_stages(run: Run, job: Job, on_epoch: OnEpoch | None) -> None:
         records += trainer.history
 
 
-def _train(run: Run, job: Job, trainer: StageTrainer, on_epoch: OnEpoch | None) -> None:
+def _train(run: Run, job: Job, trainer: StageTrainer) -> Iterator[Record]:
     checkpoint_due = 0.0
     for record in trainer.epochs(
         lambda: job.source.batches(job.subsets["train"], training=True), job.plan.run.seed
@@ -113,5 +123,4 @@ def _train(run: Run, job: Job, trainer: StageTrainer, on_epoch: OnEpoch | None) 
             run.write_checkpoint(trainer.state_tensors(), trainer.history)
             checkpoint_due = now + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / CHECKPOINT_SHARE)
         run.log(record)
-        if on_epoch:
-            on_epoch(record, trainer.stage)
+        yield record

@@ -8,6 +8,7 @@ from typing import Any
 
 from vecformer_cli.core import VecformerError
 from vecformer_cli.datasets.base import Dataset, Split, is_path
+from vecformer_cli.datasets.in_memory import FILES, InMemory
 from vecformer_cli.experiments.assembly import assemble
 from vecformer_cli.experiments.inheritance import Inheritance
 from vecformer_cli.experiments.job import Job
@@ -24,9 +25,10 @@ from vecformer_cli.experiments.scoring import summarise
 from vecformer_cli.experiments.stages import OnEpoch, require_same_data, run_stages
 from vecformer_cli.models.base import count_parameters
 from vecformer_cli.training import folders
+from vecformer_cli.training.calibration import calibrate
 from vecformer_cli.training.machine import Machine, choose_device, running_on
 from vecformer_cli.training.result import Result
-from vecformer_cli.training.run import RESULT, DataSummary, Manifest, Run, Verb
+from vecformer_cli.training.run import DATA, RESULT, DataSummary, Manifest, Run, Verb
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +94,7 @@ def _start(request: Request, source: Path | None, folder: Path | None, force: bo
     data_dir = choose_data_dir(request.data_dir, parent.run if parent else None)
     dataset = plan.load_dataset(data_dir)
     plan.settings.check_all_used(plan.model_name)
-    job = assemble(plan, dataset, request.device, parent)
+    job = assemble(plan, dataset, request.device, parent, request.verb)
     manifest = Manifest(
         command=request.verb,
         stages=plan.stages_of(request.verb),
@@ -101,13 +103,24 @@ def _start(request: Request, source: Path | None, folder: Path | None, force: bo
         started_from=str(source.resolve()) if source else None,
     )
     suffix = "pretrain" if request.verb == "pretrain" else ""
-    folder = folder or folders.new_numbered(Path(plan.run.dataset).stem, plan.model_name, suffix)
+    folder = folder or folders.new_numbered(Path(plan.data_name).stem, plan.model_name, suffix)
     with folders.locked(folder):
         folders.require_free(folder, force, folders.MANIFEST)  # another process may have been quicker
         run = Run.create(
-            folder, manifest, job.split, dataset.row_names, job.encoding, parent.run if parent else None
+            folder, manifest, job.split, job.row_keys, job.encoding, parent.run if parent else None
         )
+        if not request.resume_command:  # a comparison's many runs would each hold a copy
+            _keep_given_data(run, plan)
         return _carry_out(run, job, request)
+
+
+def _keep_given_data(run: Run, plan: Plan) -> None:
+    """What came from memory, so that the run can be resumed and can predict its own graph."""
+    for name in FILES:
+        if isinstance(given := getattr(plan.dataset_options, name, None), InMemory):
+            for older in run.path.glob(f"{DATA.format(name)}.*"):
+                older.unlink()
+            given.save(run.path / DATA.format(name))
 
 
 def _summarise_data(dataset: Dataset, split: Split, data_dir: Path | None) -> DataSummary:
@@ -140,6 +153,10 @@ def require_same_settings(run: Run, plan: Plan, *, but: str = "") -> None:
     changes.pop(but, None)
     if is_path(plan.run.dataset):  # it may have moved; the fingerprint will tell
         changes.pop("run.dataset", None)
+    if plan.run.dataset == "tables":
+        changes = {
+            key: change for key, change in changes.items() if key.removeprefix("dataset.") not in FILES
+        }
     if changes:
         raise VecformerError(
             f"{run.path} resumes only with its own settings: {'; '.join(changes.values())}. "
@@ -179,12 +196,15 @@ def _carry_out(run: Run, job: Job, request: Request) -> Result:
             run.path,
             job.plan.model_name,
             f"{count_parameters(job.model):,}",
-            job.plan.run.dataset,
+            job.plan.data_name,
             *(f"{size:,}" for size in graph.x.shape),
             job.machine,
         )
         run_stages(run, job, request.on_epoch)
         with running_on(job.machine):
+            if run.manifest.command == "finetune":
+                job.calibration = calibrate(job.predict("valid"), job.plan.calibration)
+                run.write_calibration(job.calibration)
             result = summarise(run, job)
         run.write_result(result)
     except KeyboardInterrupt:

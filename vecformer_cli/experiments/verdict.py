@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from math import isclose
 from statistics import mean, variance
 
-from scipy.stats import t
+from scipy.special import stdtrit
 
 from vecformer_cli.models.budget import spell_budget
 from vecformer_cli.training.result import Entry
@@ -20,7 +20,7 @@ def paired_interval(differences: Sequence[float], overlap: float) -> tuple[float
     # Differences that are all equal give no estimate of their spread.
     if n < 2 or variance(differences) < 1e-18:
         return None
-    half = float(t.ppf(0.975, n - 1)) * ((1 / n + overlap) * variance(differences)) ** 0.5
+    half = float(stdtrit(n - 1, 0.975)) * ((1 / n + overlap) * variance(differences)) ** 0.5
     return mean(differences) - half, mean(differences) + half
 
 
@@ -69,7 +69,8 @@ def against_rules(
     losers: dict[tuple[str, ...], list[str]] = {}
     for model, own in models.items():
         unbeaten = tuple(rule for rule, other in rules.items() if sign * (own - other) < 1e-9)
-        losers.setdefault(unbeaten, []).append(model)
+        lead = min(sign * (own - other) for other in rules.values())
+        losers.setdefault(unbeaten, []).append(model if unbeaten else f"{model} (by {lead:.4f})")
     clauses = [
         f"{_listed(names)} {'do' if len(names) > 1 else 'does'} not beat {_listed(unbeaten, 'or')}"
         if unbeaten

@@ -8,6 +8,9 @@ from torch import Tensor, nn
 from vecformer_cli.models.encoders.norms import BatchNorm
 from vecformer_cli.ops.dense import linear
 
+# On a CPU the nodes × codes temporaries are then small enough for the cache, and for the gaps in the heap.
+BLOCK_ROWS = 4096
+
 
 class SoftVQ(nn.Module):
     """Equation 5:  a_ij = softmax_j(h_i · e_j / T),  ĥ_i = Σ_j a_ij e_j."""
@@ -17,10 +20,11 @@ class SoftVQ(nn.Module):
         self.codebook = nn.Parameter(torch.randn(codes, width) / width**0.5)
         self.temperature = temperature
 
-    def forward(self, h: Tensor) -> tuple[Tensor, Tensor]:
-        """ĥ and a."""
-        assignment = linear(h, self.codebook / self.temperature).softmax(-1)
-        return linear(assignment, self.codebook.T), assignment
+    def forward(self, h: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """ĥ, and a in blocks of rows."""
+        keys, blocks = self.codebook / self.temperature, h.split(BLOCK_ROWS) if h.is_cpu else [h]
+        assignment = [linear(block, keys).softmax(-1) for block in blocks]
+        return torch.cat([linear(block, self.codebook.T) for block in assignment]), assignment
 
 
 class TokenFusion(nn.Module):
@@ -47,8 +51,8 @@ class Tokens(NamedTuple):
     feature: Tensor  # f
     structure: Tensor  # s
     graph: Tensor  # g
-    feature_assignment: Tensor  # nodes × m
-    structure_assignment: Tensor  # nodes × n
+    feature_assignment: list[Tensor]  # nodes × m, in blocks of rows
+    structure_assignment: list[Tensor]  # nodes × n
 
 
 class Quantiser(nn.Module):

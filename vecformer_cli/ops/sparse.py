@@ -76,6 +76,10 @@ def entry_dots(pattern: SparsePattern, left: Tensor, right: Tensor) -> Tensor:
     return _EntryDots.apply(pattern, *_widen(left, right))
 
 
+def row_sums(pattern: SparsePattern, values: Tensor) -> Tensor:
+    return torch.segment_reduce(values, "sum", offsets=pattern.row_starts, unsafe=True)
+
+
 def row_softmax(pattern: SparsePattern, scores: Tensor) -> Tensor:
     """Softmax of the entries' scores within each row."""
     (scores,) = _widen(scores)

@@ -99,9 +99,8 @@ def _training_plots(runs: Mapping[str, Sequence[Trace]], names: Sequence[str]) -
             )
     lines = []
     for name, traces in runs.items():
-        if by_layer := [
-            mean(layer) for layer in zip(*(trace.result.smoothing for trace in traces), strict=True)
-        ]:
+        depths = zip(*(trace.result.smoothing for trace in traces), strict=False)  # tuning may vary them
+        if by_layer := [mean(layer) for layer in depths]:
             lines.append(Line(name, range(len(by_layer)), by_layer))
     if lines:
         yield Plot(

@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from vecformer_cli.training.result import Result
+from vecformer_cli.training.result import Result, Tuning
 
 Cells = tuple[list[str], list[list[str]]]  # header, rows
 
@@ -71,3 +71,22 @@ def describe(result: Result, *, per_class: bool = False) -> Iterator[RenderableT
         yield table(*cells)
     if result.verdict:
         yield Text(f"\n{result.verdict}")
+
+
+def describe_tuning(tuning: Tuning) -> Iterator[RenderableType]:
+    names = list(dict.fromkeys(name for trial in tuning.trials for name in trial["settings"]))
+    yield table(
+        ["trial", "valid", *names],
+        (
+            [
+                f"{trial['number']} {trial['state']}".removesuffix(" complete"),
+                _number(trial["valid"]),
+                *(str(trial["settings"].get(name, "default")) for name in names),
+            ]
+            for trial in tuning.trials
+        ),
+    )
+    yield Text(
+        f"\nThe best validation {tuning.metric} is {tuning.valid:.4f}. Being the best of several, it is too "
+        "good: finetune gives the test score."
+    )

@@ -1,14 +1,24 @@
-"""From the text in a column to its values."""
+"""From the text in a column to its numbers or truth values: float64, with NaN for none."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-MISSING = pa.array(["na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "--", "?", "."])
+MISSING = ("na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "--", "?", ".")
+FALSE, TRUE = ("0", "0.0", "false", "f", "no", "n"), ("1", "1.0", "true", "t", "yes", "y")
 
 
-class AmbiguousError(ValueError):
-    """The cells can be read in two ways."""
+class CellError(ValueError):
+    """Its message goes on from the cell, as in "is not a number"."""
+
+    def __init__(self, fault: str, is_faulty: np.ndarray, share_that_fits: float = 1) -> None:
+        super().__init__(fault)
+        self.row, self.share_that_fits = int(np.argmax(is_faulty)), share_that_fits
+
+    @classmethod
+    def unless(cls, fits: pa.ChunkedArray, fault: str) -> "CellError":
+        """`fits` is null where a cell is blank."""
+        return cls(fault, ~fits.fill_null(True).to_numpy(), pc.mean(fits).as_py())
 
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -17,35 +27,50 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def without_missing(text: pa.ChunkedArray) -> pa.ChunkedArray:
     """For measurements. In a name or an id, NA may be meant."""
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), MISSING), None, text)
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(MISSING)), None, text)
+
+
+def as_booleans(column: pa.ChunkedArray) -> np.ndarray:
+    text = pc.utf8_lower(without_missing(as_text(column)))
+    place = pc.index_in(text, pa.array(FALSE + TRUE))
+    if place.null_count > text.null_count:
+        raise CellError.unless(
+            pc.if_else(text.is_null(), None, place.is_valid()), "is neither true nor false. Mend it"
+        )
+    return pc.greater_equal(place, len(FALSE)).cast(pa.float64()).to_numpy()
 
 
 def _number_pattern(point: str, group: str) -> str:
-    whole = rf"(\d*|[1-9]\d{{0,2}}([{group}]\d{{2,3}})*[{group}]\d{{3}})"
-    return rf"^(?i)[+-]?({whole}([{point}]\d*)?(e[+-]?\d+)?|inf(inity)?)$"
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{group}]\d{{2,3}})*[{group}]\d{{3}})"
+    return rf"^(?i)[+-]?(({whole}([{point}]\d*)?|[{point}]\d+)(e[+-]?\d+)?|inf(inity)?)$"
 
 
 def as_numbers(column: pa.ChunkedArray) -> np.ndarray:
-    """float64, with NaN for none. The column as a whole decides between decimal point and decimal comma."""
+    """The column as a whole decides between decimal point and decimal comma."""
     try:
         return column.cast(pa.float64(), safe=False).to_numpy()
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         text = without_missing(as_text(column))
     bare = pc.replace_substring_regex(text, r"^\((.*\d.*)\)$|^−(.*)$", r"-\1\2")
-    bare = pc.replace_substring_regex(bare, r"(\d)[\p{Zs}'’](\d{3})", r"\1\2")
+    bare = pc.replace_substring_regex(bare, r"[\p{Zs}'’](\d{3})\b", r"\1")
     bare = pc.replace_substring_regex(bare, r"\p{Zs}*[\p{Sc}%]\p{Zs}*", "")
-    has_digit = pc.match_substring_regex(bare, r"(?i)\d|inf")
-    readings, misfits = [], []
+    readings, errors = [], []
     for point, group in (".,", ",."):
-        fits = pc.and_(has_digit, pc.match_substring_regex(bare, _number_pattern(point, group)))
-        misfits.append(text.filter(pc.invert(fits)))
-        if not len(misfits[-1]):
+        fits = pc.match_substring_regex(bare, _number_pattern(point, group))
+        if pc.all(fits, min_count=0).as_py():
             digits = pc.replace_substring(pc.replace_substring(bare, group, ""), point, ".")
             readings.append(digits.cast(pa.float64()).to_numpy())
+        else:
+            errors.append(CellError.unless(fits, "is not a number. Mend it, or leave it blank"))
     if not readings:
-        raise ValueError(f"'{min(misfits, key=len)[0]}' is not a number. Mend it, or leave the cell blank")
-    if len(differ := np.flatnonzero(np.nan_to_num(readings[0]) != np.nan_to_num(readings[-1]))):
-        raise AmbiguousError(
-            f"'{text[differ[0]]}' may have decimals or thousands. Write a decimal point, and no separators"
-        )
+        raise max(errors, key=lambda error: error.share_that_fits)
+    if (differ := np.nan_to_num(readings[0]) != np.nan_to_num(readings[-1])).any():
+        raise CellError("may have decimals or thousands. Write a decimal point, and no separators", differ)
     return np.where(pc.ends_with(text, "%").fill_null(False).to_numpy(), readings[0] / 100, readings[0])
+
+
+def as_finite_numbers(column: pa.ChunkedArray) -> np.ndarray:
+    numbers = as_numbers(column)
+    if (too_large := abs(numbers) > 1e100).any():
+        raise CellError("is infinite or next to it. Mend it, or leave it blank", too_large)
+    return numbers

@@ -1,12 +1,14 @@
 """Reads a table from delimited text, Parquet, a workbook or a DataFrame."""
 
 import csv
+import os
 from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,34 +22,44 @@ from vecformer_cli.tables.table import Table
 SAMPLE_BYTES, SAMPLE_ROWS = 1 << 22, 200
 # Of two that fit equally well the earlier wins: commas and spaces also occur inside cells.
 SEPARATORS = "\t;|, "
-_FIX = "Give a table with a header row: CSV or TSV in UTF-8 (perhaps gzipped), Parquet or xlsx."
+_FIX = "Mend it. A table is CSV or TSV in UTF-8 (perhaps gzipped), Parquet or xlsx, with a header row."
 
 
 def read_table(source: PathLike | pd.DataFrame, called: str = "the table") -> Table:
     """Text stays text, without the spaces around it. Titles, blank rows and blank columns are dropped."""
     if isinstance(source, pd.DataFrame):
-        return _tidy(called, *_from_frame(source))
+        with reading(called, "Give its columns plain types."):
+            return _tidy(called, _from_frame(source))
+    if not isinstance(source, str | os.PathLike):
+        raise VecformerError(f"For {called}, give a DataFrame or a path, not a {type(source).__name__}.")
     path = Path(source)
     if not path.exists():
         raise VecformerError(f"The file {path} does not exist. Check its path.")
     readers = {".parquet": _from_parquet, ".pq": _from_parquet, ".xlsx": _from_workbook}
     with reading(path, _FIX):
-        return _tidy(str(path), *readers.get(path.suffix.lower(), _from_text)(path))
+        return _tidy(str(path), readers.get(path.suffix.lower(), _from_text)(path))
 
 
-Columns = tuple[Sequence[Any], Sequence[pa.ChunkedArray]]  # the names, and the cells
+class _Cells(NamedTuple):
+    names: Sequence[Any]
+    columns: Sequence[pa.ChunkedArray]
+    row_numbers: Sequence[int] | np.ndarray | None = None  # in a sheet or a text; otherwise they count from 1
 
 
-def _tidy(source: str, names: Sequence[Any], columns: Sequence[pa.ChunkedArray]) -> Table:
-    named = [(str(name).strip(), _trimmed(column)) for name, column in zip(names, columns, strict=True)]
+def _tidy(source: str, cells: _Cells) -> Table:
+    named = [
+        (str(name).strip(), _trimmed(column)) for name, column in zip(cells.names, cells.columns, strict=True)
+    ]
     named = [(name, column) for name, column in named if name or column.null_count < len(column)]
     if not named:
         raise VecformerError(f"{source} is empty. {_FIX}")
     columns = [column for _, column in named]
+    numbers = range(1, len(columns[0]) + 1) if cells.row_numbers is None else cells.row_numbers
     if all(column.null_count for column in columns):
         is_filled = reduce(pc.or_, (column.is_valid() for column in columns))
         columns = [column.filter(is_filled) for column in columns]
-    return Table(source, [name for name, _ in named], list(columns))
+        numbers = np.asarray(numbers)[is_filled.to_numpy()]
+    return Table(source, [name for name, _ in named], columns, numbers, cells.row_numbers is not None)
 
 
 def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -56,45 +68,48 @@ def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if column.type not in (pa.string(), pa.large_string(), pa.string_view()):
         return column
     text = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
+    if pc.any(pc.starts_with(text, "'")).as_py():  # what kept a cell from being a formula
+        text = pc.replace_substring_regex(text, r"^'(\s*[=@+-])", r"\1")
     is_blank = pc.equal(text, "")
     return pc.if_else(is_blank, None, text) if pc.any(is_blank).as_py() else text
 
 
-def _from_frame(frame: pd.DataFrame) -> Columns:
+def _from_frame(frame: pd.DataFrame) -> _Cells:
     if any(frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     columns = (column.astype("string") if column.dtype == object else column for _, column in frame.items())
-    return list(frame.columns), [pa.table({"cells": pa.array(column)})[0] for column in columns]
+    return _Cells(list(frame.columns), [pa.table({"cells": pa.array(column)})[0] for column in columns])
 
 
-def _from_parquet(path: Path) -> Columns:
+def _from_parquet(path: Path) -> _Cells:
     table = pyarrow.parquet.read_table(path)
-    return table.column_names, table.columns
+    return _Cells(table.column_names, table.columns)
 
 
-def _from_workbook(path: Path) -> Columns:
+def _from_workbook(path: Path) -> _Cells:
     """Its first sheet."""
     sheet = pd.read_excel(path, header=None, dtype=str, na_filter=False, engine="calamine")
     top = _header_row(sheet[:SAMPLE_ROWS].to_numpy().tolist(), sheet.shape[1])
-    return list(sheet.iloc[top]), _from_frame(sheet[top + 1 :])[1]
+    return _Cells(
+        list(sheet.iloc[top]), _from_frame(sheet[top + 1 :]).columns, range(top + 2, len(sheet) + 1)
+    )
 
 
-def _from_text(path: Path) -> Columns:
+def _from_text(path: Path) -> _Cells:
     with pa.input_stream(path) as stream:
-        lines = stream.read(SAMPLE_BYTES).splitlines(keepends=True)[:SAMPLE_ROWS]
-    # The last line may be cut within a character.
-    sample = [line.decode("utf-8-sig") for line in lines[:-1] or lines]
-    sample += [line.decode(errors="ignore") for line in lines[1:][-1:]]
+        lines = stream.read(SAMPLE_BYTES).splitlines(keepends=True)
+    is_whole = len(lines) <= SAMPLE_ROWS and sum(map(len, lines)) < SAMPLE_BYTES
+    sample = [line.decode("utf-8-sig") for line in (lines if is_whole else lines[:-1][:SAMPLE_ROWS])]
     separator = max(SEPARATORS, key=lambda separator: _fit(sample, separator))
     rows, ends = _split(sample, separator)
-    top = _header_row(rows, _usual_width(rows)[0])
+    top, names = _header(rows)
+    if is_whole and not "".join(sample[ends[top] :]).strip():
+        return _Cells(names, [pa.chunked_array([], pa.large_string())] * len(names), range(0))
     with pa.input_stream(path) as stream:
         stream.read(sum(map(len, lines[: ends[top]])))
-        if not any(cell.strip() for row in rows[top + 1 :] for cell in row) and len(lines) < SAMPLE_ROWS:
-            return rows[top], [pa.chunked_array([], pa.large_string())] * len(rows[top])
         if separator == " ":
-            return rows[top], _read_words(stream, len(rows[top]))
-        return rows[top], _read_cells(stream, separator, len(rows[top]))
+            return _Cells(names, *_read_words(stream, len(names), top + 2))
+        return _Cells(names, *_read_cells(stream, separator, len(names), top + 2))
 
 
 def _split(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
@@ -124,8 +139,18 @@ def _share(usual: tuple[int, float]) -> tuple[bool, float]:
 
 def _fit(lines: list[str], separator: str) -> tuple[bool, bool, float]:
     width, share = _usual_width(_split(lines, separator)[0])
-    splits = width > 1 and share > 0.2
-    return splits, separator != " ", share
+    return width > 1 and share > (0.7 if separator == " " else 0.2), separator != " ", share
+
+
+def _header(rows: list[list[str]]) -> tuple[int, list[str]]:
+    width = _usual_width(rows)[0]
+    top = _header_row(rows, width)
+    if top and len(above := rows[top - 1]) == width - 1 > 1:
+        if not any(row[-1].strip() for row in rows if len(row) == width):  # a separator ends each row
+            return top - 1, [*above, ""]
+        if rows[top][0] == "1":  # R names no column of row numbers
+            return top - 1, ["", *above]
+    return top, rows[top]
 
 
 def _header_row(rows: list[list[str]], width: int) -> int:
@@ -141,29 +166,57 @@ def _header_row(rows: list[list[str]], width: int) -> int:
     raise ValueError("it has no header row" if used else "it is empty")
 
 
-def _read_cells(stream: pa.NativeFile, separator: str, width: int) -> list[pa.ChunkedArray]:
-    names = list(map(str, range(width)))
+def _ragged(number: int, text: str, width: int) -> ValueError:
+    return ValueError(f"row {number} does not have {width} cells like the others: {text[:80]}")
+
+
+def _read_cells(
+    stream: pa.NativeFile, separator: str, width: int, first_row: int
+) -> tuple[list[pa.ChunkedArray], Sequence[int] | np.ndarray]:
+    names, skipped, faults = list(map(str, range(width))), [], []
 
     def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-        return "error" if row.text.replace(separator, "").strip() else "skip"
+        if row.text.replace(separator, "").strip() and not row.text.startswith("# "):
+            faults.append(_ragged(first_row + row.number - 1, row.text, width))
+            return "error"
+        skipped.append(row.number - 1)
+        return "skip"
 
-    return pyarrow.csv.read_csv(
-        stream,
-        pyarrow.csv.ReadOptions(column_names=names, block_size=SAMPLE_BYTES),
-        pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-    ).columns
+    try:
+        table = pyarrow.csv.read_csv(
+            stream,
+            # One thread, or the rows would have no numbers.
+            pyarrow.csv.ReadOptions(column_names=names, block_size=SAMPLE_BYTES, use_threads=False),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_ragged,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+    except pa.ArrowInvalid as error:
+        raise (faults or [error])[0] from None
+    stop = first_row + len(table) + len(skipped)
+    return table.columns, np.delete(np.arange(first_row, stop), skipped) if skipped else range(
+        first_row, stop
+    )
 
 
-def _read_words(stream: pa.NativeFile, width: int) -> list[pa.ChunkedArray]:
+def _read_words(
+    stream: pa.NativeFile, width: int, first_row: int
+) -> tuple[list[pa.ChunkedArray], np.ndarray]:
     """Cells between runs of spaces."""
-    whole_lines = pyarrow.csv.ParseOptions(delimiter="\x1f", quote_char=False)
-    as_text = pyarrow.csv.ConvertOptions(column_types={"line": pa.large_string()})
-    lines = pyarrow.csv.read_csv(
-        stream, pyarrow.csv.ReadOptions(column_names=["line"]), whole_lines, as_text
-    )[0]
-    lines = _trimmed(lines).drop_null()
+    (lines,) = pyarrow.csv.read_csv(
+        stream,
+        pyarrow.csv.ReadOptions(column_names=["line"]),
+        pyarrow.csv.ParseOptions(delimiter="\x1f", quote_char=False, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(column_types={"line": pa.large_string()}),
+    ).columns
+    lines = _trimmed(lines)
+    is_row = pc.invert(pc.starts_with(lines, "# ")).fill_null(False)
+    lines, numbers = lines.filter(is_row), first_row + np.flatnonzero(is_row.to_numpy())
     words = pc.utf8_split_whitespace(lines)
-    if len(ragged := lines.filter(pc.not_equal(pc.list_value_length(words), width))):
-        raise ValueError(f"the row '{ragged[0]}' does not have the header's {width} cells")
-    return [pc.utf8_trim(pc.list_element(words, place), '"') for place in range(width)]
+    if (row := pc.index(pc.equal(pc.list_value_length(words), width), False).as_py()) >= 0:
+        raise _ragged(numbers[row], lines[row].as_py(), width)
+    return [pc.utf8_trim(pc.list_element(words, place), '"') for place in range(width)], numbers

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vecformer_cli.core import VecformerError, did_you_mean, plain, some_of
-from vecformer_cli.tables.cells import as_numbers, as_text
+from vecformer_cli.tables.cells import CellError, as_numbers, as_text
 
 
 @dataclass(frozen=True)
@@ -17,15 +19,27 @@ class Table:
     source: str  # what messages call it
     names: list[str]
     columns: list[pa.ChunkedArray]  # blank cells are null
+    row_numbers: Sequence[int] | np.ndarray
+    may_lack_header: bool = False  # so that `names` are its first row
 
     def __len__(self) -> int:
         return len(self.columns[0])
+
+    def named_places(self) -> list[int]:
+        """Without the column in which pandas or R only counts the rows."""
+        return [
+            place
+            for place, name in enumerate(self.names)
+            if not re.fullmatch(r"|Unnamed: \d+|__index_level_0__", name)
+        ]
 
     def find(self, *names: str) -> int | None:
         """The place of the first of `names` that is here, spelt exactly or else loosely."""
         for name in names:
             for spelling in (str.strip, plain):
-                places = [place for place, own in enumerate(self.names) if spelling(own) == spelling(name)]
+                places = [
+                    place for place, own in enumerate(self.names) if spelling(own) == spelling(name) != ""
+                ]
                 if len(places) > 1:
                     raise VecformerError(f"{self.source} has {len(places)} columns '{name}'. Rename them.")
                 if places:
@@ -43,22 +57,27 @@ class Table:
     def text(self, place: int) -> pa.ChunkedArray:
         return as_text(self.columns[place])
 
-    def filled_text(self, place: int) -> pa.ChunkedArray:
-        """For a column that names things, so that no cell may be blank."""
-        text = self.text(place)
-        if text.null_count:
-            row = pc.index(text.is_null(), True).as_py() + 1
-            raise VecformerError(
-                f"{self.source}: '{self.names[place]}' is blank in data row {row}. Fill it, or drop the row."
-            )
-        return text
+    def fault(self, row: int, cause: str) -> VecformerError:
+        """`row` counts from 0 here, and is named as the user's editor would."""
+        return VecformerError(f"{self.source}, row {self.row_numbers[row]}: {cause}.")
+
+    def filled(self, place: int) -> pa.ChunkedArray:
+        """A column that names things, so that no cell may be blank."""
+        if (column := self.columns[place]).null_count:
+            row = pc.index(column.is_null(), True).as_py()
+            raise self.fault(row, f"'{self.names[place]}' is blank. Fill it in, or delete the row")
+        return column
+
+    def parsed(self, place: int, parse: Callable[[pa.ChunkedArray], np.ndarray], fix: str = "") -> np.ndarray:
+        try:
+            return parse(self.columns[place])
+        except CellError as error:
+            cell = f"'{self.text(place)[error.row]}' in '{self.names[place]}'"
+            raise self.fault(error.row, f"{cell} {error}{fix}") from error
 
     def numbers(self, place: int) -> np.ndarray:
         """NaN where a cell is blank."""
-        try:
-            return as_numbers(self.columns[place])
-        except ValueError as error:
-            raise VecformerError(f"{self.source}, column '{self.names[place]}': {error}.") from error
+        return self.parsed(place, as_numbers)
 
     def without_header(self) -> Table:
         """For a file whose first row turns out to be data."""
@@ -66,4 +85,10 @@ class Table:
             pa.chunked_array([pa.array([name or None], pa.large_string()), *self.text(place).chunks])
             for place, name in enumerate(self.names)
         ]
-        return Table(self.source, [f"column {place + 1}" for place in range(len(columns))], columns)
+        first = self.row_numbers[0] - 1 if len(self) else 1
+        numbers = (
+            range(first, self.row_numbers.stop)
+            if isinstance(self.row_numbers, range)
+            else np.r_[first, self.row_numbers]
+        )
+        return Table(self.source, [str(place + 1) for place in range(len(columns))], columns, numbers)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +13,8 @@ import pyarrow.parquet
 
 from vecformer_cli.core import VecformerError
 from vecformer_cli.files import as_no_formula, writing
+
+log = logging.getLogger(__name__)
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
 
@@ -38,13 +41,23 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column.cast(pa.large_string())
 
 
+def _without_formulas(name: str, cells: list[str | None]) -> pa.Array:
+    safe = [cell and as_no_formula(cell) for cell in cells]
+    if safe != cells:
+        log.warning(
+            "Cells of '%s' that a spreadsheet would run now start with '. Parquet keeps them as they are.",
+            name,
+        )
+    return pa.array(safe)
+
+
 def _write_text(names: list[str], columns: list[pa.ChunkedArray], path: Path) -> None:
     separator = next(mark for ending, mark in _SEPARATORS.items() if path.name.lower().endswith(ending))
     needs_quotes = False
     for place, column in enumerate(columns):
         if column.type in (pa.string(), pa.large_string()):
             if pc.any(pc.match_substring_regex(column, r"^\s*[=@+-]")).as_py():
-                columns[place] = pa.array([cell and as_no_formula(cell) for cell in column.to_pylist()])
+                columns[place] = _without_formulas(names[place], column.to_pylist())
             needs_quotes |= bool(pc.any(pc.match_substring_regex(column, r'[",;\t\r\n]')).as_py())
     header = io.StringIO()
     csv.writer(header, delimiter=separator, lineterminator="\n").writerow(map(as_no_formula, names))

@@ -34,7 +34,9 @@ class BatchSource(Configurable, ABC):
     def prepared(self, graph: Data) -> Batch:
         """The whole graph without its labels, moved to the device and prepared by the model once."""
         if id(graph) not in self._graphs:
-            fields = {"x": "x", "edge_index": "edge_index", "edge_attr": "edge_attr", "graph_index": "batch"}
+            fields = {name: name for name in ("x", "edge_index", "edge_attr", "edge_weight")} | {
+                "graph_index": "batch"
+            }
             batch = Batch(
                 **{name: graph[key].to(self.device) for name, key in fields.items() if key in graph}
             )
@@ -120,6 +122,7 @@ def _select_graphs(whole: Batch, graphs: Tensor) -> Batch:
         whole.edge_index[:, edges.columns] + moved_by[edges.rows],
         rows=torch.arange(len(graphs), device=graphs.device),
         edge_attr=None if whole.edge_attr is None else whole.edge_attr[edges.columns],
+        edge_weight=None if whole.edge_weight is None else whole.edge_weight[edges.columns],
         graph_index=nodes.rows,
         extras={name: values[nodes.columns] for name, values in whole.extras.items()},
     )

@@ -16,7 +16,8 @@ FORMAT_VERSION = 1
 RUNS = Path("runs")
 UNFINISHED = ".partial"  # ends the name of a file that is still being written
 LOCK, PAGE = ".lock", "report.html"
-MANIFEST, STUDY = "run.json", "comparison.json"  # what marks a run, and a comparison
+MANIFEST, STUDY, TUNING = "run.json", "comparison.json", "tuning.json"
+_MARKS = {MANIFEST: "run", STUDY: "comparison", TUNING: "tuning"}
 DRAFT = "run.json.draft"  # a run's manifest, until the files that it speaks of are all there
 _RESTORE = "Restore it from a copy, or train again."
 
@@ -69,11 +70,11 @@ def require_one_of(*, resume: bool, force: bool) -> None:
 
 def require_free(folder: Path, force: bool, marker: str) -> None:
     """For writing the kind of folder that `marker` marks."""
-    other, noun = (STUDY, "comparison") if marker == MANIFEST else (MANIFEST, "run")
-    if (folder / other).exists():
-        raise VecformerError(
-            f"{folder} holds a {noun}, which this command does not replace. Choose another --out."
-        )
+    for other, noun in _MARKS.items():
+        if other != marker and (folder / other).exists():
+            raise VecformerError(
+                f"{folder} holds a {noun}, which this command does not replace. Choose another --out."
+            )
     if folder.is_file():
         raise VecformerError(f"--out {folder} is a file, where a folder is needed. Choose another path.")
     if not force and not is_vacant(folder):

@@ -1,8 +1,11 @@
 """Runs a model over a subset without training it."""
 
-import torch
+from collections.abc import Callable
 
-from vecformer_cli.core import Predictions, Task, VecformerError
+import torch
+from torch import Tensor
+
+from vecformer_cli.core import Batch, Predictions, Task, VecformerError
 from vecformer_cli.datasets.base import Subset
 from vecformer_cli.models.smoothing import mean_average_distance
 from vecformer_cli.training.batches import BatchSource
@@ -30,6 +33,14 @@ def predict(source: BatchSource, subset: Subset, task: Task, machine: Machine) -
     if not predictions.logits.isfinite().all():
         raise NotFiniteError("The predictions are NaN or infinite. Check the data for extreme values.")
     return predictions
+
+
+@torch.no_grad()
+def collect(source: BatchSource, subset: Subset, machine: Machine, read: Callable[[Batch], Tensor]) -> Tensor:
+    """What `read` makes of each batch, joined on the CPU."""
+    source.model.eval()
+    with machine.autocast():
+        return torch.cat([read(batch).cpu() for batch in source.batches(subset, training=False)])
 
 
 @torch.no_grad()

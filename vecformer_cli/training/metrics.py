@@ -68,11 +68,18 @@ def _rmse(predictions: Predictions) -> float:
     return float((predictions.logits - predictions.y).double().square().nanmean().sqrt())
 
 
+def _r2(predictions: Predictions) -> float | None:
+    y = predictions.y.double()
+    unexplained = (predictions.logits - y).square().nanmean(0) / (y - y.nanmean(0)).square().nanmean(0)
+    return float(1 - unexplained.mean()) if unexplained.isfinite().all() else None
+
+
 ACCURACY = Metric(_accuracy, ("multiclass", "binary"))
 MACRO_F1 = Metric(_macro_f1, ("multiclass", "binary"))
 ROC_AUC = Metric(_roc_auc, ("binary", "multilabel"))
 AVERAGE_PRECISION = Metric(_average_precision, ("binary", "multilabel"))
 RMSE = Metric(_rmse, ("regression",), higher_is_better=False)
+R2 = Metric(_r2, ("regression",))
 
 
 def per_class_scores(predictions: Predictions) -> dict[str, dict[str, float]]:

@@ -77,3 +77,16 @@ class Comparison:
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"out": str(self.out)}
+
+
+@dataclass(frozen=True)
+class Tuning:
+    out: Path
+    config: Path  # the TOML file that --config reads
+    metric: str
+    valid: float  # the best trial's score
+    best: dict[str, Any]  # its values of the tuned settings
+    trials: list[dict[str, Any]]  # each one's number, state, valid and settings; the first has the defaults
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self) | {"out": str(self.out), "config": str(self.config)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -17,6 +17,7 @@ from vecformer_cli.core import Task, VecformerError
 from vecformer_cli.datasets.base import Split
 from vecformer_cli.datasets.encoding import FeatureEncoding
 from vecformer_cli.datasets.splits import PARTS
+from vecformer_cli.training.calibration import Calibration
 from vecformer_cli.training.folders import (
     DRAFT,
     FORMAT_VERSION,
@@ -36,10 +37,23 @@ from vecformer_cli.training.storage import (
     write_tensors,
 )
 
-SPLIT, ENCODING = "split.safetensors", "encoding.safetensors"
+SPLIT, ENCODING, CALIBRATION = (f"{name}.safetensors" for name in ("split", "encoding", "calibration"))
+DATA, EVENTS = "given-{}", "events.out.tfevents.*"  # data that came from memory, and TensorBoard's logs
+_ENCODING_TENSORS = ("node_divisors", "edge_divisors", "label_moments", "profile")
 CHECKPOINT, LOG, RESULT = "checkpoint.safetensors", "metrics.jsonl", "result.json"
 _WEIGHTS = "weights-{}.safetensors"
-_OWN_FILES = (MANIFEST, SPLIT, ENCODING, CHECKPOINT, LOG, RESULT, PAGE, _WEIGHTS.format("*"))
+_OWN_FILES = (
+    MANIFEST,
+    SPLIT,
+    ENCODING,
+    CALIBRATION,
+    EVENTS,
+    CHECKPOINT,
+    LOG,
+    RESULT,
+    PAGE,
+    _WEIGHTS.format("*"),
+)
 
 Verb = Literal["pretrain", "finetune"]
 
@@ -96,7 +110,7 @@ class Run:
         path: Path,
         manifest: Manifest,
         split: Split,
-        row_names: Sequence[str],
+        row_keys: Tensor | None,
         encoding: FeatureEncoding,
         start: Run | None,
     ) -> Run:
@@ -105,10 +119,10 @@ class Run:
         write_json(path / DRAFT, manifest.model_dump(mode="json"))
         discard(path)
         run = cls(path, manifest)
-        write_tensors(path / SPLIT, split, row_names)
+        write_tensors(path / SPLIT, split if row_keys is None else {**split, "keys": row_keys})
         write_tensors(
             path / ENCODING,
-            {"node": encoding.node_divisors, "edge": encoding.edge_divisors},
+            {name: getattr(encoding, name) for name in _ENCODING_TENSORS},
             {"names": encoding.names, "fitted": encoding.fitted},
         )
         for stage, (weights, history) in inherited.items():
@@ -148,13 +162,20 @@ class Run:
             tensors = self._read(SPLIT)[0]
             return {part: tensors[part] for part in PARTS}
 
-    def row_names(self) -> list[str]:
-        return self._read(SPLIT)[1]
+    def row_keys(self) -> Tensor | None:
+        return self._read(SPLIT)[0].get("keys")
+
+    def calibration(self) -> Calibration:
+        with reading_saved(self.path, CALIBRATION, f"Write it anew with: {self.resume_command}"):
+            return Calibration(**self._read(CALIBRATION)[0])
+
+    def write_calibration(self, calibration: Calibration) -> None:
+        write_tensors(self.path / CALIBRATION, calibration._asdict())
 
     def encoding(self) -> FeatureEncoding:
         with reading_saved(self.path, ENCODING):
-            divisors, notes = self._read(ENCODING)
-            return FeatureEncoding(divisors["node"], divisors["edge"], notes["names"], notes["fitted"])
+            tensors, notes = self._read(ENCODING)
+            return FeatureEncoding(**(notes | tensors))
 
     def read_stage(self, stage: str) -> tuple[dict[str, Tensor], list[Record]]:
         """A finished stage's best weights, and its epochs."""

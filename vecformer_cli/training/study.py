@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from contextlib import suppress
 from itertools import product
@@ -12,12 +13,13 @@ from pydantic import BaseModel, TypeAdapter
 
 from vecformer_cli.core import VecformerError
 from vecformer_cli.models.budget import spell_budget
-from vecformer_cli.training import folders
+from vecformer_cli.training import folders, trials
 from vecformer_cli.training import run as runs
 from vecformer_cli.training.folders import PAGE, STUDY
 from vecformer_cli.training.result import Comparison
 from vecformer_cli.training.storage import write_json
 
+TUNING_SUFFIX = "-tuning"  # after a run's name: the folder of its trials
 RESULTS, CSV, MARKDOWN, LATEX = (f"results.{ending}" for ending in ("json", "csv", "md", "tex"))
 
 
@@ -28,6 +30,7 @@ class Study(BaseModel):
     seeds: int
     layers: list[dict[str, Any]]  # the user's settings, later ones winning
     data_dir: Path | None
+    trials: int = 0  # of tuning, for each run
     finished: bool = False
     memory_mb: dict[str, int] = {}  # by run; a resumed comparison cannot measure it again
 
@@ -69,6 +72,8 @@ def discard(folder: Path) -> None:
             for path in folder.glob(f"{prefix}*"):
                 if path.name.removeprefix(prefix).isdecimal():
                     runs.discard(path)
+                elif re.fullmatch(rf"\d+{TUNING_SUFFIX}", path.name.removeprefix(prefix)):
+                    trials.discard(path)
     for name in (RESULTS, CSV, MARKDOWN, LATEX, PAGE):
         (folder / name).unlink(missing_ok=True)
 

@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from vecformer_cli.core import Batch
-from vecformer_cli.models.encoders.stack import Stack, StackOptions, neighbours, take
+from vecformer_cli.models.encoders.stack import Stack, StackOptions, edge_weights, neighbours, take
 from vecformer_cli.ops.dense import linear
 from vecformer_cli.ops.sparse import aggregate, row_softmax
 
@@ -39,7 +39,10 @@ class GATConvolution(nn.Module):
         alphas = []
         for source, target in zip(sources, targets, strict=True):
             scores = take(source, edges.columns) + take(take(target, nodes), edges.rows)
-            alphas.append(row_softmax(edges, F.leaky_relu(scores, NEGATIVE_SLOPE)))
+            scores = F.leaky_relu(scores, NEGATIVE_SLOPE)
+            if batch.edge_weight is not None:
+                scores = scores + edge_weights(batch, nodes, self_loops=True).log()
+            alphas.append(row_softmax(edges, scores))
         if self.heads == 1:  # W commutes with the sum, and after it there may be fewer rows
             return linear(aggregate(edges, alphas[0], h), self.weight, self.bias)
         values = linear(h, self.weight).chunk(self.heads, 1)

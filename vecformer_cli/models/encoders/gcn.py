@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from vecformer_cli.core import Batch
-from vecformer_cli.models.encoders.stack import Stack, neighbours, take
+from vecformer_cli.models.encoders.stack import Stack, edge_weights, neighbours, take
 from vecformer_cli.ops.dense import Linear
-from vecformer_cli.ops.sparse import aggregate
+from vecformer_cli.ops.sparse import aggregate, row_sums
 
 
 class GCNConvolution(nn.Module):
@@ -24,10 +24,12 @@ class GCNConvolution(nn.Module):
 
 
 def _normalised_weights(batch: Batch, nodes: Tensor | None, dtype: torch.dtype) -> Tensor:
-    scale = neighbours(batch, None, self_loops=True).counts.to(dtype).rsqrt()
-    scale = take(scale, batch.extras.get("sender"))  # a message has the degree of its sender
+    degrees = row_sums(
+        neighbours(batch, None, self_loops=True), edge_weights(batch, None, self_loops=True).to(dtype)
+    )
+    scale = take(degrees.rsqrt(), batch.extras.get("sender"))  # a message has the degree of its sender
     edges = neighbours(batch, nodes, self_loops=True)
-    return take(scale, nodes)[edges.rows] * scale[edges.columns]
+    return take(scale, nodes)[edges.rows] * scale[edges.columns] * edge_weights(batch, nodes, self_loops=True)
 
 
 class GCN(Stack):

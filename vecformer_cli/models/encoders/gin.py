@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from vecformer_cli.core import Batch
 from vecformer_cli.models.encoders.norms import NORMS
-from vecformer_cli.models.encoders.stack import Stack, neighbours, take
+from vecformer_cli.models.encoders.stack import Stack, edge_weights, neighbours, take
 from vecformer_cli.ops.dense import Linear
 from vecformer_cli.ops.sparse import aggregate
 
@@ -22,9 +22,13 @@ class GINConvolution(nn.Module):
         )
 
     def forward(self, h: Tensor, batch: Batch, nodes: Tensor | None = None) -> Tensor:
-        edges = neighbours(batch, nodes, self_loops=False)
+        edges, weights = (
+            neighbours(batch, nodes, self_loops=False),
+            edge_weights(batch, nodes, self_loops=False),
+        )
         return self.mlp(
-            (1 + self.epsilon) * take(h, nodes) + aggregate(edges, h.new_ones(len(edges.columns)), h)
+            (1 + self.epsilon) * take(h, nodes)
+            + aggregate(edges, weights.to(torch.promote_types(h.dtype, torch.float32)), h)
         )
 
 

@@ -1,11 +1,12 @@
 """GraphSAGE (Hamilton et al., 2017), equal to PyG's SAGEConv:  h_i' = W₁ h_i + W₂ mean_j h_j + b."""
 
+import torch
 from torch import Tensor, nn
 
 from vecformer_cli.core import Batch
-from vecformer_cli.models.encoders.stack import Stack, neighbours, take
+from vecformer_cli.models.encoders.stack import Stack, edge_weights, neighbours, take
 from vecformer_cli.ops.dense import Linear
-from vecformer_cli.ops.sparse import aggregate
+from vecformer_cli.ops.sparse import aggregate, row_sums
 
 
 class SAGEConvolution(nn.Module):
@@ -15,9 +16,18 @@ class SAGEConvolution(nn.Module):
         self.neighbours = Linear(width, width)
 
     def forward(self, h: Tensor, batch: Batch, nodes: Tensor | None = None) -> Tensor:
-        edges = neighbours(batch, nodes, self_loops=False)
-        total = aggregate(edges, h.new_ones(len(edges.columns)), h)
-        return self.own(take(h, nodes)) + self.neighbours(total / edges.counts.clamp(min=1)[:, None])
+        shares = batch.cached_for_edges(_shares, nodes, torch.promote_types(h.dtype, torch.float32))
+        return self.own(take(h, nodes)) + self.neighbours(
+            aggregate(neighbours(batch, nodes, self_loops=False), shares, h)
+        )
+
+
+def _shares(batch: Batch, nodes: Tensor | None, dtype: torch.dtype) -> Tensor:
+    edges, weights = (
+        neighbours(batch, nodes, self_loops=False),
+        edge_weights(batch, nodes, self_loops=False).to(dtype),
+    )
+    return weights / row_sums(edges, weights)[edges.rows]
 
 
 class SAGE(Stack):

@@ -3,6 +3,7 @@
     h = Linear(x);  then per layer:  h = ReLU(Norm(Convolution(Dropout(h)) + h))
 
 Where edges have features e, what node j sends to node i is ReLU(h_j + W e_ji) in place of h_j.
+Where they have weights, each convolution counts an edge as that many edges.
 """
 
 from abc import abstractmethod
@@ -85,7 +86,7 @@ class Stack(Encoder):
             out = self.convolutions[depth](h, batch, nodes)
         if self.options.residual:
             out = out + take(h, nodes)
-        return self.norms[depth](out).relu()
+        return self.norms[depth](out).relu_()
 
 
 def _with_message_nodes(batch: Batch) -> Batch:
@@ -107,6 +108,27 @@ def take(h: Tensor, nodes: Tensor | None) -> Tensor:
 def neighbours(batch: Batch, nodes: Tensor | None, *, self_loops: bool) -> SparsePattern:
     """Row i lists the sources of the edges into `nodes[i]`; with `self_loops`, the node itself just once."""
     return batch.cached_for_edges(_neighbours, nodes, self_loops)
+
+
+def edge_weights(batch: Batch, nodes: Tensor | None, *, self_loops: bool) -> Tensor:
+    """One per entry of `neighbours`. It is 1 for an added self-loop, and in a graph without weights."""
+    return batch.cached_for_edges(_edge_weights, nodes, self_loops)
+
+
+def _edge_weights(batch: Batch, nodes: Tensor | None, self_loops: bool) -> Tensor:
+    if batch.edge_weight is None:
+        return torch.ones_like(neighbours(batch, nodes, self_loops=self_loops).columns, dtype=torch.float32)
+    weights, (sources, targets) = batch.edge_weight, batch.edge_index
+    if self_loops:
+        kept, every = sources != targets, torch.arange(batch.num_nodes, device=targets.device)
+        weights, targets = (
+            torch.cat([weights[kept], torch.ones_like(every)]),
+            torch.cat([targets[kept], every]),
+        )
+    entries = SparsePattern.sort(
+        targets, torch.arange(len(targets), device=targets.device), (batch.num_nodes, len(targets))
+    )[0]
+    return weights[(entries if nodes is None else entries.select(nodes)).columns]
 
 
 def _neighbours(batch: Batch, nodes: Tensor | None, self_loops: bool) -> SparsePattern:

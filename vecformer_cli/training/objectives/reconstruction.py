@@ -9,7 +9,7 @@ term spreads the nodes over the codes, of which equation 8 alone leaves only a f
 
 import math
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
@@ -22,7 +22,7 @@ from vecformer_cli.models.features import project_features
 from vecformer_cli.models.graphs import graph_of_node, graph_sizes
 from vecformer_cli.models.quantiser import Quantiser
 from vecformer_cli.ops.dense import Linear, linear
-from vecformer_cli.ops.sparse import entry_dots
+from vecformer_cli.ops.sparse import SparsePattern, entry_dots
 from vecformer_cli.training.objectives.base import MAIN, Objective
 
 _TINY = 1e-12  # the least squared norm that is divided by
@@ -77,7 +77,7 @@ class Reconstruction(Objective):
                 "graph_loss": graph_loss(h.detach().float(), h_hat, options.graph_gamma),
             }
             if options.spread_weight:
-                spread = spread_loss(feature_assignment.float()) + spread_loss(structure_assignment.float())
+                spread = spread_loss(feature_assignment) + spread_loss(structure_assignment)
                 losses["spread_loss"] = options.spread_weight * spread
         return losses
 
@@ -87,7 +87,20 @@ def _dot(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _squared_norms(rows: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(rows, dim=1).square()  # with fewer temporaries than a product
+    return _SquaredNorms.apply(rows)
+
+
+class _SquaredNorms(torch.autograd.Function):
+    """With no temporary the size of the rows, where torch's own forms make several."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor) -> Tensor:
+        ctx.save_for_backward(rows)
+        return torch.linalg.vector_norm(rows, dim=1).square()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return ctx.saved_tensors[0] * (2 * grad[:, None])
 
 
 def scaled_cosine_error(dots: Tensor, target_squares: Tensor, guess_squares: Tensor, gamma: float) -> Tensor:
@@ -124,10 +137,10 @@ def structure_loss(batch: Batch, y_hat: Tensor, options: ReconstructionOptions) 
     """
     on_edges = entry_dots(neighbours(batch, None, self_loops=False), y_hat, y_hat).sigmoid()
     first, size = batch.cached(_graph_of_each_node)
-    over_pairs = y_hat.new_zeros(())
+    over_pairs, one_each = y_hat.new_zeros(()), torch.arange(len(size) + 1, device=size.device)
     for _ in range(options.pairs_per_node):
         partners = first + torch.randint_like(size, 2**62) % size
-        on_partners = _dot(y_hat, y_hat.index_select(0, partners)).sigmoid()
+        on_partners = entry_dots(SparsePattern(one_each, partners, len(size)), y_hat, y_hat).sigmoid()
         over_pairs = over_pairs + (size * on_partners.square()).sum() / options.pairs_per_node
     edge_error, non_edge_error = (1 - on_edges).square().sum(), over_pairs - on_edges.square().sum()
     edges, pairs = len(on_edges), size.sum()
@@ -143,24 +156,27 @@ def _graph_of_each_node(batch: Batch) -> tuple[Tensor, Tensor]:
     return (sizes.cumsum(0) - sizes)[index], sizes[index]
 
 
-def spread_loss(assignment: Tensor) -> Tensor:
+def _mean_assignment(assignment: list[Tensor]) -> Tensor:
+    return torch.stack([block.float().sum(0) for block in assignment]).sum(0) / sum(map(len, assignment))
+
+
+def spread_loss(assignment: list[Tensor]) -> Tensor:
     """Least when each node picks one code and all codes are picked equally often."""
-    codes = assignment.shape[1]
-    use = assignment.mean(0)
-    unevenness = (use * (use * codes).clamp(min=_TINY).log()).sum() / max(math.log(codes), 1)
-    return unevenness + 1 - _squared_norms(assignment).mean()
+    use = _mean_assignment(assignment)
+    unevenness = (use * (use * len(use)).clamp(min=_TINY).log()).sum() / max(math.log(len(use)), 1)
+    return unevenness + 1 - torch.cat([_squared_norms(block.float()) for block in assignment]).mean()
 
 
 @torch.no_grad()
-def code_use(book: str, assignment: Tensor) -> dict[str, Tensor]:
+def code_use(book: str, assignment: list[Tensor]) -> dict[str, Tensor]:
     """How many codes are some node's first choice, and over how many the mean assignment is spread.
 
     Both are also high if every node weighs all codes alike, which the first choices' weight reveals.
     """
-    weights, choices = assignment.max(1)
-    chosen = torch.zeros_like(assignment[0]).index_fill_(0, choices, 1)
+    weights, choices = map(torch.cat, zip(*(block.max(1) for block in assignment), strict=True))
+    chosen = torch.zeros_like(assignment[0][0]).index_fill_(0, choices, 1)
     return {
         f"{book}_codes_used": chosen.float().sum(),
-        f"{book}_perplexity": torch.special.entr(assignment.float().mean(0)).sum().exp(),
+        f"{book}_perplexity": torch.special.entr(_mean_assignment(assignment)).sum().exp(),
         f"{book}_top_weight": weights.float().mean(),
     }

@@ -1,0 +1,29 @@
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vecformer_cli.commands.console import print_file
+from vecformer_cli.commands.options import DataFlags, ForceFile, OutFile, with_flags
+
+
+@with_flags
+def predict(
+    flags: DataFlags,
+    run: Annotated[Path, typer.Argument(help="The folder that finetune named.")],
+    out: OutFile = None,
+    force: ForceFile = False,
+) -> None:
+    """Write a prediction for every node or graph, of the run's own data or of new data."""
+    from vecformer_cli import experiments
+    from vecformer_cli.tables import write_table
+    from vecformer_cli.training.folders import new_numbered
+
+    table = experiments.predict(run, out=out, force=force, **flags.arguments())
+    if not out:
+        write_table(table, out := new_numbered(run.resolve().name, "predict") / "predictions.csv")
+    summary = {"out": out, "rows": len(table), "columns": list(table)}
+    print_file(
+        summary, flags.as_json, f"{len(table):,} predictions", f"vecformer embed {shlex.quote(str(run))}"
+    )

@@ -1,0 +1,50 @@
+"""Whether a graph still looks like the one that a run was trained on."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from vecformer_cli.core import some_of
+
+# In standard deviations. The first is the usual bound on a standardised mean difference; the second keeps
+# chance from raising an alarm, even among thousands of columns.
+LEAST_SHIFT, LEAST_Z = 0.25, 5
+
+
+def profile_of(graph: Data) -> Tensor:
+    """The count, mean and deviation of each feature, and last of the log degree."""
+    x, degree = graph.x, graph.edge_index[1].bincount(minlength=len(graph.x)).double().log1p()
+    if x.is_sparse_csr:
+        mean, squares = (
+            torch.zeros(x.shape[1]).double().index_add_(0, x.col_indices(), x.values().double() ** power)
+            / len(x)
+            for power in (1, 2)
+        )
+        deviation = (squares - mean**2).clamp(min=0).sqrt()
+    else:
+        deviation, mean = torch.std_mean(x, 0, correction=0)
+    means, deviations = (
+        torch.cat([mean, degree.mean()[None]]),
+        torch.cat([deviation, degree.std(correction=0)[None]]),
+    )
+    return torch.stack([torch.full_like(means, len(x)), means, deviations])
+
+
+def describe_drift(before: Tensor, now: Tensor, columns: Sequence[tuple[str, int]]) -> list[str]:
+    """`columns` names runs of features, with their lengths."""
+    counts, means, deviations = torch.stack([before, now], 1)
+    pooled = deviations.square().mean(0).sqrt().clamp(min=1e-6) + 1e-5 * means.abs().amax(0)
+    shift = (means[1] - means[0]).abs() / pooled
+    has_moved = (shift > LEAST_SHIFT) & (shift > LEAST_Z * counts.reciprocal().sum(0).sqrt())
+    names, lengths = zip(
+        *(columns or [("the features", len(shift) - 1)]), ("the nodes' degrees", 1), strict=True
+    )
+    return [
+        name
+        if length == 1 or not name.endswith("features")
+        else f"{name} {some_of(moved.nonzero()[:, 0].tolist(), 3)}"
+        for name, length, moved in zip(names, lengths, has_moved.split(lengths), strict=True)
+        if moved.any()
+    ]

@@ -1,0 +1,117 @@
+"""DataFrames, matrices and PyG graphs, given from Python where the command line takes a path."""
+
+import logging
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+import scipy.sparse as sp
+import torch
+from torch_geometric.data import Data
+
+from vecformer_cli.core import VecformerError
+from vecformer_cli.tables import read_table
+
+log = logging.getLogger(__name__)
+
+FILES = ("nodes", "edges", "features")  # the settings that name a graph's files
+PLACEHOLDER = "(in memory)"
+
+
+class InMemory(str):
+    """A setting's value that is an object. As text, as in a run's settings, it is PLACEHOLDER."""
+
+    value: Any
+
+    def __new__(cls, value: Any) -> Self:
+        self = super().__new__(cls, PLACEHOLDER)
+        if torch.is_tensor(value):
+            value = value.detach().cpu()
+            if value.layout != torch.strided:
+                entries = value.to_sparse_coo().coalesce()
+                value = sp.coo_array(
+                    (entries.values().float().numpy(), entries.indices().numpy()), value.shape
+                )
+            else:
+                value = value.float().numpy()
+        self.value = value
+        return self
+
+    def save(self, stem: Path) -> None:
+        """In a form that is read back to the same values."""
+        if isinstance(self.value, pd.DataFrame):
+            table = read_table(self.value)
+            pyarrow.parquet.write_table(pa.table(table.columns, table.names), stem.with_suffix(".parquet"))
+        elif sp.issparse(self.value):
+            sp.save_npz(stem.with_suffix(".npz"), sp.csr_array(self.value))
+        else:
+            np.save(stem.with_suffix(".npy"), self.value, allow_pickle=False)
+
+
+def content(given: str) -> Any:
+    """The object, or the path."""
+    if isinstance(given, InMemory):
+        return given.value
+    if Path(given).name == PLACEHOLDER:
+        raise VecformerError(
+            "This was trained on data in memory, which is not saved here. Pass the data again."
+        )
+    return Path(given)
+
+
+def as_settings(given: dict[str, Any]) -> dict[str, Any]:
+    """With a PyG graph as its tables, and every object wrapped."""
+    if isinstance(given.get("dataset"), Data):
+        given = _as_tables(given["dataset"]) | {
+            key: value for key, value in given.items() if key != "dataset"
+        }
+    return {
+        key: InMemory(value) if key in FILES and (hasattr(value, "shape")) else value
+        for key, value in given.items()
+    }
+
+
+def _as_tables(graph: Data) -> dict[str, Any]:
+    if graph.edge_index is None or "batch" in graph:
+        raise VecformerError("The PyG graph must be one graph with an edge_index.")
+    nodes = pd.DataFrame({"id": np.arange(graph.num_nodes)})
+    edges = pd.DataFrame(graph.edge_index.T.cpu().numpy(), columns=["source", "target"])
+    settings = {
+        "nodes": nodes,
+        "edges": edges,
+        "features": graph.x,
+        "id": "id",
+        "directed": True,
+        "feature_rows": "table",
+    }
+    if "edge_weight" in graph:
+        edges["weight"], settings["weight"] = graph.edge_weight.detach().cpu().numpy(), "weight"
+    if "edge_attr" in graph:
+        log.warning("Leaving out the graph's edge_attr. Of the edges, edge_weight is read.")
+    if graph.y is not None:
+        if len(graph.y) != len(nodes):
+            raise VecformerError(
+                f"The graph has {len(graph.y)} labels for {len(nodes)} nodes. Give one per node."
+            )
+        y = pd.DataFrame(graph.y.detach().cpu().reshape(len(nodes), -1).double().numpy())
+        names = ["y"] if y.shape[1] == 1 else [f"y{column}" for column in y]
+        nodes[names], settings["label"] = y if graph.y.is_floating_point() else y.where(y >= 0), names
+        if not graph.y.is_floating_point():
+            settings["task"] = "classification"
+    masks = {
+        part: graph[f"{part}_mask"].cpu() for part in ("train", "val", "test") if f"{part}_mask" in graph
+    }
+    if masks:
+        are_masks = all(mask.dtype == torch.bool and mask.shape == (len(nodes),) for mask in masks.values())
+        if not are_masks or torch.stack(list(masks.values())).sum(0).max() > 1:
+            raise VecformerError(
+                "The graph's masks must have one boolean per node, and must not overlap. Mend them."
+            )
+        nodes["split"], settings["split"] = (
+            np.select([mask.numpy() for mask in masks.values()], list(masks), ""),
+            "split",
+        )
+    return settings

@@ -1,0 +1,178 @@
+"""Folders in the CSV layout of the Open Graph Benchmark (Hu et al., 2020).
+
+ogb's own loaders ask questions on stdin and unpickle a cache, so they are not used.
+"""
+
+import logging
+import sys
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from torch import Tensor
+from torch_geometric.data import Data
+
+from vecformer_cli.core import Level, Task
+from vecformer_cli.datasets.base import Dataset, Opener, Split, is_labelled, no_labels
+from vecformer_cli.datasets.collection import make_collection, one_hot
+from vecformer_cli.datasets.download import Folder
+from vecformer_cli.datasets.graphs import make_graph, node_numbers
+from vecformer_cli.datasets.splits import PARTS, random_split, split_from_arrays
+from vecformer_cli.datasets.structure import structural_features
+from vecformer_cli.files import reading
+
+log = logging.getLogger(__name__)
+
+
+def import_ogb(module: str) -> ModuleType:
+    """Importing ogb starts a thread that contacts PyPI, unless its import of `outdated` fails."""
+    before = sys.modules.pop("outdated", None)
+    sys.modules["outdated"] = None  # type: ignore[assignment]
+    try:
+        return import_module(module)
+    finally:
+        del sys.modules["outdated"]
+        if before:
+            sys.modules["outdated"] = before
+
+
+def read_part(folder: Folder, name: str, dtype: type = np.int64) -> np.ndarray:
+    file = folder / f"{name}.csv.gz"
+    with reading(file), file.open("rb") as content:
+        # In a file of one label column, an empty line is a missing label.
+        return pd.read_csv(
+            content, header=None, compression="gzip", dtype=dtype, skip_blank_lines=False
+        ).to_numpy()
+
+
+def _has(folder: Folder, name: str) -> bool:
+    return (folder / f"raw/{name}.csv.gz").exists()
+
+
+def read_split(folder: Folder, name: str, y: Tensor) -> Split:
+    listed = {
+        part: node_numbers(read_part(folder, f"split/{name}/{part}")[:, 0], len(y), part) for part in PARTS
+    }
+    labelled = is_labelled(y).numpy()
+    return split_from_arrays({part: rows[labelled[rows]] for part, rows in listed.items()}, y)
+
+
+def _structure(edges: np.ndarray, nodes: int) -> np.ndarray:
+    links = sp.csr_array((np.ones(edges.shape[1], bool), tuple(edges)), (nodes, nodes))
+    return np.stack(list(structural_features(links + links.T).values()), 1)
+
+
+def read_graphs(folder: Folder, y: np.ndarray, *, molecules: bool) -> Data:
+    """The features of `molecules` are the numbers of ogb's atom and bond categories."""
+    node_counts, edge_counts = (read_part(folder, f"raw/num-{of}-list")[:, 0] for of in ("node", "edge"))
+    ends, features = read_part(folder, "raw/edge"), {}
+    for of, count in (("node", node_counts.sum()), ("edge", edge_counts.sum())):
+        if molecules or _has(folder, f"{of}-feat"):
+            features[of] = read_part(folder, f"raw/{of}-feat", np.int64 if molecules else np.float32)
+        if len(features.get(of, range(count))) != count or (len(y), len(ends)) != (
+            len(node_counts),
+            edge_counts.sum(),
+        ):
+            raise ValueError("the counts of graphs, nodes or edges differ between them")
+    if ((ends < 0) | (ends >= node_counts.repeat(edge_counts)[:, None])).any() or not node_counts.all():
+        raise ValueError("an edge names a node outside its graph, or a graph has no node")
+    edges = ends.T + (node_counts.cumsum() - node_counts).repeat(edge_counts)
+    if molecules:
+        sizes = import_ogb("ogb.utils.features")
+        features["node"] = one_hot(features["node"], sizes.get_atom_feature_dims())
+        features["edge"] = one_hot(features["edge"], sizes.get_bond_feature_dims())
+    x = features["node"] if "node" in features else _structure(edges, node_counts.sum())
+    return make_collection(np.arange(len(y)).repeat(node_counts), x, edges, features.get("edge"), y)
+
+
+def _task(labels: np.ndarray, level: Level) -> tuple[Task, np.ndarray]:
+    known = labels[~np.isnan(labels)]
+    if labels.shape[1] == 1 and (known == known.round()).all():
+        classes = np.unique(known[known >= 0]).astype(int)
+        return Task.of_classes(classes, level), np.where(
+            labels[:, 0] >= 0, classes.searchsorted(labels[:, 0]), -1
+        )
+    kind = "multilabel" if np.isin(known, (0, 1)).all() else "regression"
+    return Task(kind, tuple(map(str, range(labels.shape[1]))), level), labels.copy("C")  # type: ignore[arg-type]
+
+
+class _OgbFolder(Opener):
+    def _labels(self, rows: int) -> tuple[Task, np.ndarray]:
+        if self.purpose.task and not self.purpose.reads_labels:
+            return self.purpose.task, no_labels(self.purpose.task, rows).numpy()
+        return _task(read_part(Path(self.name), f"raw/{self.level}-label", np.float32), self.level)
+
+    def _dataset(self, task: Task, graph: Data, seed: int) -> Dataset:
+        """Its own splits come first."""
+        folder = Path(self.name)
+        names = sorted(file.parent.name for file in folder.glob("split/*/train.csv.gz"))
+        splits = {name.lower(): read_split(folder, name, graph.y) for name in names}
+        splits.setdefault("random", random_split(graph.y, seed))
+        return Dataset(task, graph, splits, batch_source="graphs" if self.level == "graph" else "whole-graph")
+
+
+def _holds_many_graphs(path: Path) -> bool:
+    return _has(path, "graph-label") or (
+        not _has(path, "node-label") and len(read_part(path, "raw/num-node-list")) > 1
+    )
+
+
+class OgbNodes(_OgbFolder):
+    """One graph in OGB's layout."""
+
+    @staticmethod
+    def claims(path: Path) -> bool:
+        return _has(path, "edge") and not _holds_many_graphs(path)
+
+    def load(self, seed: int) -> Dataset:
+        folder = Path(self.name)
+        with reading(folder, "Mend its files."):
+            nodes = read_part(folder, "raw/num-node-list").item()
+            edges = node_numbers(read_part(folder, "raw/edge").T, nodes, "raw/edge.csv.gz")
+            task, y = self._labels(nodes)
+            if _has(folder, "node-feat"):
+                x = read_part(folder, "raw/node-feat", np.float32)
+            elif _has(
+                folder, "edge-feat"
+            ):  # each node gets the mean of its edges', as usual on ogbn-proteins
+                incidence = sp.csr_array(
+                    (np.ones(edges.size, np.float32), (edges.ravel(), np.tile(np.arange(edges.shape[1]), 2))),
+                    (nodes, edges.shape[1]),
+                )
+                x = (
+                    incidence
+                    @ read_part(folder, "raw/edge-feat", np.float32)
+                    / incidence.sum(1).clip(min=1)[:, None]
+                )
+            else:
+                x = _structure(edges, nodes)
+            return self._dataset(task, make_graph(x, edges, y), seed)
+
+
+class OgbGraphs(_OgbFolder):
+    """Many graphs in OGB's layout."""
+
+    level = "graph"
+
+    @staticmethod
+    def claims(path: Path) -> bool:
+        return _has(path, "edge") and _holds_many_graphs(path)
+
+    def load(self, seed: int) -> Dataset:
+        folder = Path(self.name)
+        with reading(folder, "Mend its files."):
+            task, y = self._labels(len(read_part(folder, "raw/num-node-list")))
+            return self._dataset(task, read_graphs(folder, y, molecules=_are_molecules(folder)), seed)
+
+
+def _are_molecules(folder: Path) -> bool:
+    """Whether the atoms and bonds have the nine and three whole numbers that ogb gives them."""
+    parts = (
+        read_part(folder, f"raw/{of}-feat", np.float32)
+        for of in ("node", "edge")
+        if _has(folder, f"{of}-feat")
+    )
+    return [part.shape[1] for part in parts if (part == part.round()).all()] == [9, 3]

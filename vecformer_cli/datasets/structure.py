@@ -1,0 +1,29 @@
+"""Features for a graph that has none. Each means the same on any graph, whatever its size."""
+
+import numpy as np
+import scipy.sparse as sp
+
+DAMPING, STEPS = 0.85, 20
+
+
+def structural_features(adjacency: sp.csr_array) -> dict[str, np.ndarray]:
+    """`adjacency` is sources × targets. Counts are on a log scale."""
+    links = adjacency.astype(bool).astype(np.float32)
+    out_degree, in_degree = links.sum(1), links.sum(0)
+    degree = np.log1p((out_degree + in_degree) / 2)
+
+    def mean_of_neighbours(values: np.ndarray) -> np.ndarray:
+        return (links @ values + links.T @ values) / (out_degree + in_degree).clip(min=1)
+
+    around = mean_of_neighbours(degree)
+    rank = np.ones_like(degree)
+    for _ in range(STEPS):
+        rank = 1 - DAMPING + DAMPING * (links.T @ (rank / out_degree.clip(min=1)))
+    return {
+        "in-degree": np.log1p(in_degree),
+        "out-degree": np.log1p(out_degree),
+        "neighbours' degree": around,
+        "spread of neighbours' degree": np.sqrt((mean_of_neighbours(degree**2) - around**2).clip(min=0)),
+        "degree two steps away": mean_of_neighbours(around),
+        "PageRank": np.log(rank),
+    }

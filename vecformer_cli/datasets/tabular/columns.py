@@ -1,0 +1,188 @@
+"""What each column of the nodes holds, and its encoding. A fitted column is plain data, stored in the run."""
+
+import logging
+import re
+from functools import partial
+from typing import Annotated, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+from pydantic import BaseModel, Field
+
+from vecformer_cli.core import some_of
+from vecformer_cli.datasets.graphs import Matrix
+from vecformer_cli.datasets.tabular.splits import PART_OF_WORD
+from vecformer_cli.tables import Table
+from vecformer_cli.tables.cells import CellError, as_booleans, as_finite_numbers, without_missing
+from vecformer_cli.tables.dates import Order, as_days, date_order
+
+log = logging.getLogger(__name__)
+
+SKEWED, QUANTILES, MOST_DEVIATIONS = 2, 101, 8
+MOST_CATEGORIES, FEWEST_PER_CATEGORY = 1000, 3
+MOSTLY = 0.9  # a column with this share of numbers or dates is one with slips in it
+DAYS_PER_YEAR = 365.2425
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|idx|uuid))$|[a-z](Id|ID)$")
+_OR_LEAVE_OUT = ". Or name the column in --categorical or --ignore"
+
+
+class Quantity(BaseModel):
+    """Standardised, or if skewed replaced by its rank. A blank becomes the mean, and is flagged."""
+
+    name: str
+    kind: Literal["number", "boolean", "date"]
+    order: Order | None = None  # of day and month
+    mean: float = 0
+    deviation: float = 1
+    quantiles: list[float] = []
+    has_blanks: bool = False
+    has_seasons: bool = False
+
+    def values(self, table: Table, place: int, fix: str = "") -> np.ndarray:
+        parsers = {"number": as_finite_numbers, "boolean": as_booleans}
+        return table.parsed(place, parsers.get(self.kind, partial(as_days, order=self.order)), fix)
+
+    def fit(self, values: np.ndarray) -> "Quantity":
+        known = values[~np.isnan(values)]
+        self.has_blanks = len(known) < len(values)
+        self.has_seasons = bool(self.kind == "date" and np.ptp(known) > 2 * DAYS_PER_YEAR)
+        standard = (known - known.mean()) / (known.std() or 1)
+        if max(abs((standard**3).mean()), abs(standard).max() / 4) > SKEWED and len(np.unique(known)) > 2:
+            self.quantiles = np.quantile(known, np.linspace(0, 1, QUANTILES)).tolist()
+        known = self._ranked(known)
+        self.mean, self.deviation = float(known.mean()), float(known.std() or 1)
+        return self
+
+    def _ranked(self, values: np.ndarray) -> np.ndarray:
+        if not self.quantiles:
+            return values
+        from sklearn.preprocessing import QuantileTransformer  # slow to import
+
+        # Fitted to its own quantiles, it is the transformer that they came from.
+        ranks = QuantileTransformer(n_quantiles=QUANTILES).fit(np.array(self.quantiles)[:, None])
+        return ranks.transform(values[:, None])[:, 0]
+
+    def encode(self, table: Table, place: int) -> Matrix:
+        values = self.values(table, place)
+        is_blank = np.isnan(values)
+        if is_blank.any() and not self.has_blanks:
+            log.warning(
+                "'%s' has %s blanks, and had none in training. They count as its mean.",
+                self.name,
+                f"{is_blank.sum():,}",
+            )
+        parts = [
+            ((self._ranked(values) - self.mean) / self.deviation).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+        ]
+        parts += [is_blank] * self.has_blanks
+        if self.has_seasons:
+            parts += [wave(2 * np.pi * values / DAYS_PER_YEAR) for wave in (np.sin, np.cos)]
+        return np.nan_to_num(np.stack(parts, 1)).astype(np.float32)
+
+    def __str__(self) -> str:
+        notes = {
+            "skewed, so ranked": self.quantiles,
+            "with blanks": self.has_blanks,
+            "with its season": self.has_seasons,
+        }
+        return ", ".join([self.kind, *(note for note, applies in notes.items() if applies)])
+
+
+class Category(BaseModel):
+    """One-hot, in any letter case. A blank is a category, and rare and unseen ones share the last column."""
+
+    name: str
+    kind: Literal["category"] = "category"
+    categories: list[str]
+    has_rare: bool
+
+    def encode(self, table: Table, place: int) -> Matrix:
+        words = _words(table, place)
+        codes = pc.index_in(words, pa.array(self.categories, pa.large_string()))
+        if codes.null_count and not self.has_rare:
+            unseen = pc.unique(words.filter(codes.is_null())).to_pylist()
+            log.warning(
+                "'%s' has %s cells that training never saw: %s.",
+                self.name,
+                f"{codes.null_count:,}",
+                some_of((word or "blank" for word in unseen), 5),
+            )
+        rows = np.flatnonzero(codes.is_valid().to_numpy() | self.has_rare)
+        columns = codes.fill_null(len(self.categories)).to_numpy()[rows]
+        shape = len(words), len(self.categories) + self.has_rare
+        return sp.csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape)
+
+    def __str__(self) -> str:
+        return f"category, {len(self.categories):,} values{' and the rare ones as one' * self.has_rare}"
+
+
+Column = Annotated[Quantity | Category, Field(discriminator="kind")]
+
+
+def _words(table: Table, place: int) -> pa.ChunkedArray:
+    """pandas writes a whole number as 7.0 once its column has a blank."""
+    return pc.replace_substring_regex(pc.utf8_lower(table.text(place)), r"^(\d+)\.0$", r"\1").fill_null("")
+
+
+def fit_column(
+    table: Table, place: int, *, is_category: bool, dates: Order | None
+) -> Quantity | Category | str:
+    """The column's encoding, or why it is left out."""
+    name, column = table.names[place], table.columns[place]
+    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
+        return "it holds no plain values"
+    if place not in table.named_places():
+        return "it has no name"
+    if is_category:
+        return _fit_category(table, place)
+    if not len(filled := without_missing(table.text(place)).drop_null()):
+        return "it is blank"
+    sample = filled.take(np.linspace(0, len(filled) - 1, min(len(filled), 1000), dtype=int))
+    if pc.any(pc.match_substring_regex(sample, r"^0\d+$")).as_py():  # codes, as in 00501
+        return _fit_category(table, place)
+    for kind, parse in (("number", as_finite_numbers), ("boolean", as_booleans), ("date", as_days)):
+        try:
+            parse(sample)
+        except CellError as error:
+            if error.share_that_fits < MOSTLY or kind == "boolean":
+                continue
+        quantity = Quantity(
+            name=name, kind=kind, order=date_order(filled) or dates if kind == "date" else None
+        )
+        values = quantity.values(table, place, _OR_LEAVE_OUT)
+        return _why_useless(name, values, kind) or quantity.fit(values)
+    if set(pc.unique(pc.utf8_lower(filled)).to_pylist()) <= PART_OF_WORD.keys():
+        return f"it names a split; to use that, add --split '{name}'"
+    return _fit_category(table, place)
+
+
+def _why_useless(name: str, values: np.ndarray, kind: str) -> str | None:
+    distinct = np.unique(values)
+    if len(distinct) == 1:
+        return "it is constant"
+    if kind == "number" and len(distinct) == len(values) and (values == values.round()).all():
+        counts_rows = len(values) > 10 and np.ptp(values) == len(values) - 1
+        if counts_rows or _ID_NAME.search(name):
+            return "it is an identifier"
+    return None
+
+
+def _fit_category(table: Table, place: int) -> Category | str:
+    words = _words(table, place)
+    counts = words.value_counts()
+    counts = pa.table(counts.flatten(), ["word", "count"]).sort_by(
+        [("count", "descending"), ("word", "ascending")]
+    )
+    if len(counts) == 1:
+        return "it is constant"
+    common = counts.filter(pc.field("count") >= FEWEST_PER_CATEGORY)[:MOST_CATEGORIES]
+    filled = len(table) - table.columns[place].null_count
+    covered = pc.sum(common.filter(pc.field("word") != "")["count"], min_count=0).as_py()
+    is_prose = pc.mean(pc.count_substring(counts["word"], " ")).as_py() >= 3
+    if covered < filled / (2 if is_prose else 10):
+        return "it is free text" if is_prose else "it is an identifier, with hardly a repeat"
+    return Category(
+        name=table.names[place], categories=common["word"].to_pylist(), has_rare=len(common) < len(counts)
+    )

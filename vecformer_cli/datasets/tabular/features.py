@@ -1,0 +1,171 @@
+"""The node features of a graph in tables: its columns and its feature matrix, or else its structure."""
+
+import hashlib
+import logging
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+import torch
+from pydantic import BaseModel
+from torch_geometric.data import Data
+
+from vecformer_cli.core import Task, VecformerError
+from vecformer_cli.datasets.base import FittedFeatures, Split
+from vecformer_cli.datasets.graphs import Matrix, to_tensor
+from vecformer_cli.datasets.structure import structural_features
+from vecformer_cli.datasets.tabular.columns import Column, fit_column
+from vecformer_cli.datasets.tabular.feature_files import FeatureMatrix
+from vecformer_cli.datasets.tabular.leaks import gives_away
+from vecformer_cli.datasets.tabular.options import TableOptions
+from vecformer_cli.files import reading
+from vecformer_cli.tables import Table
+from vecformer_cli.tables.cells import as_text
+
+log = logging.getLogger(__name__)
+
+MOST_DESCRIBED = 60  # columns with a line each
+
+
+class Fitted(BaseModel):
+    columns: list[Column]
+    matrix_width: int
+
+
+@dataclass
+class NodeFeatures(FittedFeatures):
+    nodes: Table
+    ids: pa.Array
+    reserved: dict[int, str]  # the columns that are no features, and what they are instead
+    matrix: FeatureMatrix | None
+    adjacency: sp.csr_array
+    task: Task
+    y: np.ndarray
+    options: TableOptions
+
+    def digest(self) -> bytes:
+        digest = hashlib.sha256()
+        for place, column in enumerate(self.nodes.columns):
+            if self.reserved.get(place, "id") == "id" and not pa.types.is_nested(column.type):
+                digest.update(_hashes(column).data)
+        if self.matrix:
+            values = self.matrix.values
+            for part in (
+                (values.indptr.astype(int), values.indices.astype(int), values.data)
+                if sp.issparse(values)
+                else [values]
+            ):
+                digest.update(np.ascontiguousarray(part).data)
+        return digest.digest()
+
+    def fit(self, split: Split) -> dict[str, Any]:
+        categorical = {self.nodes.place(name) for name in self.options.categorical}
+        columns, lines, leaks = [], [], []
+        for place, name in enumerate(self.nodes.names):
+            if place in self.reserved:
+                continue
+            found = fit_column(self.nodes, place, is_category=place in categorical, dates=self.options.dates)
+            lines.append(
+                (
+                    isinstance(found, str),
+                    f"  {name or '(no name)'}: {'left out, as ' * isinstance(found, str)}{found}",
+                )
+            )
+            if not isinstance(found, str):
+                columns.append(found)
+                if gives_away(
+                    found.encode(self.nodes, self.nodes.place(name)),
+                    self.task,
+                    self.y,
+                    split["train"].numpy(),
+                ):
+                    leaks.append(name)
+        shown = [
+            line for number, (is_left_out, line) in enumerate(lines) if is_left_out or number < MOST_DESCRIBED
+        ]
+        shown += [f"  and {len(lines) - len(shown):,} more columns"] * (len(shown) < len(lines))
+        if self.matrix:
+            shown.append(f"  --features: {self.matrix.values.shape[1]:,} columns")
+        elif not columns:
+            shown.append("  no features, so degrees and PageRank serve")
+        log.info("%s: %s nodes\n%s", self.nodes.source, f"{len(self.ids):,}", "\n".join(shown))
+        for name in leaks:
+            log.warning(
+                "'%s' alone predicts the label almost perfectly. If it is not known before the label is, it "
+                "is a leak: add --ignore '%s'.",
+                name,
+                name,
+            )
+        return Fitted(
+            columns=columns, matrix_width=self.matrix.values.shape[1] if self.matrix else 0
+        ).model_dump()
+
+    def apply(self, graph: Data, fitted: Any) -> Data:
+        with reading("the run's columns", "Give it data of the kind that it was trained on."):
+            fitted = Fitted.model_validate(fitted)
+        blocks = [
+            (f"'{column.name}'", column.encode(self.nodes, self._place_of(column.name)))
+            for column in fitted.columns
+        ]
+        if fitted.matrix_width or self.matrix:
+            blocks.append(("--features", self._matrix_of_width(fitted.matrix_width)))
+        own = sum(
+            block @ np.random.RandomState(number).random(block.shape[1])
+            for number, (_, block) in enumerate(blocks)
+        )
+        blocks = blocks or [
+            (name, values[:, None]) for name, values in structural_features(self.adjacency).items()
+        ]
+        parts = [block for _, block in blocks]
+        full = copy(graph)
+        full.x = to_tensor(
+            sp.hstack(list(map(sp.csr_array, parts))) if any(map(sp.issparse, parts)) else np.hstack(parts)
+        )
+        full.columns = [(name, block.shape[1]) for name, block in blocks]
+        # The same id with the same features is the same example, in whatever file.
+        key = _hashes(self.ids) ^ pd.util.hash_array(np.zeros(len(self.ids), np.float32) + np.float32(own))
+        full.key = torch.from_numpy(key.view(np.int64))
+        return full
+
+    def _place_of(self, name: str) -> int:
+        if (place := self.nodes.find(name)) is None:
+            raise VecformerError(
+                f"{self.nodes.source} lacks the column '{name}', which the run was trained on. Add it."
+            )
+        if place in self.reserved:
+            raise VecformerError(
+                f"The run was trained with '{name}' as a feature, so it cannot now be the "
+                f"{self.reserved[place]}. Train again, with the same --label, --ignore and --split from the "
+                "start."
+            )
+        return place
+
+    def _matrix_of_width(self, width: int) -> Matrix:
+        if not (self.matrix and width):
+            raise VecformerError(
+                f"The run was trained with{'out' * (not width)} --features. Give it data of that kind."
+            )
+        values = self.matrix.values
+        if values.shape[1] != width:
+            if not self.matrix.is_open_ended:
+                raise VecformerError(
+                    f"--features has {values.shape[1]:,} columns, and the run was trained on {width:,}. Give "
+                    "it the same ones."
+                )
+            if values.shape[1] > width:
+                log.warning("Leaving out the features from number %d on, which training never saw.", width)
+            values = values.copy()
+            values.resize(values.shape[0], width)
+        return values
+
+
+def _hashes(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    if pa.types.is_floating(column.type):
+        return pd.util.hash_array(column.to_numpy(zero_copy_only=False))
+    text = column if pa.types.is_binary(column.type) else pc.fill_null(as_text(column), "")
+    return pd.util.hash_array(text.to_numpy(zero_copy_only=False), categorize=False)

@@ -1,0 +1,40 @@
+"""The settings of a graph in tables."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, PlainSerializer
+
+from vecformer_cli.core import Names, Options
+from vecformer_cli.datasets.in_memory import InMemory
+from vecformer_cli.tables.dates import Order
+
+# Absolute, so that the run finds it from any folder.
+File = Annotated[
+    Any,
+    BeforeValidator(
+        lambda given: (
+            given if isinstance(given, InMemory | None) else str(Path(given).expanduser().absolute())
+        )
+    ),
+    PlainSerializer(lambda given: None if given is None else str(given)),
+]
+
+
+class TableOptions(Options):
+    nodes: File = None
+    edges: File = None
+    features: File = None
+    id: str | None = None
+    label: Names = ()
+    ignore: Names = ()
+    categorical: Names = ()
+    task: Literal["auto", "classification", "regression"] = "auto"
+    unlabelled: Names | None = None  # the words that mean no label, if not the usual ones
+    dates: Order | None = None
+    source: str | None = None
+    target: str | None = None
+    weight: str | None = None
+    directed: bool = False
+    unknown_nodes: Literal["refuse", "drop"] = "refuse"
+    feature_rows: Literal["table", "id"] | None = None

@@ -1,0 +1,127 @@
+"""Splits of a table's labelled rows: stratified, from a column, by time or by group."""
+
+import logging
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+import torch
+
+from vecformer_cli.core import Task, VecformerError
+from vecformer_cli.datasets.base import Split, is_labelled
+from vecformer_cli.datasets.splits import PARTS, random_split
+from vecformer_cli.tables import Table
+from vecformer_cli.tables.cells import CellError, as_numbers
+from vecformer_cli.tables.dates import Order, as_days
+
+log = logging.getLogger(__name__)
+
+HELD_OUT_SHARE = 0.2  # for validation, and again for test
+PART_OF_WORD = {
+    "train": 0,
+    "training": 0,
+    "val": 1,
+    "valid": 1,
+    "validation": 1,
+    "dev": 1,
+    "test": 2,
+    "testing": 2,
+}
+UNUSED = -1
+
+
+def _as_split(part: np.ndarray, y: torch.Tensor) -> Split:
+    return {
+        name: ((torch.from_numpy(part) == number) & is_labelled(y)).nonzero()[:, 0]
+        for number, name in enumerate(PARTS)
+    }
+
+
+def _strata(task: Task, y: np.ndarray) -> np.ndarray:
+    if task.has_classes:
+        return y
+    if task.kind == "multilabel":  # each row's rarest label
+        return np.where((y == 1).any(1), ((y == 1) / (1 + np.nansum(y, 0))).argmax(1), -1)
+    return np.nan_to_num(y[:, 0]).argsort(kind="stable").argsort() * min(10, len(y) // 20 + 1) // len(y)
+
+
+def _hold_out(part: np.ndarray, wanted: list[int], task: Task, y: torch.Tensor, seed: int) -> np.ndarray:
+    """Moves a share of each stratum's training rows to each wanted part. Training always keeps one."""
+    rows = np.random.RandomState(seed).permutation(np.flatnonzero((part == 0) & is_labelled(y).numpy()))
+    strata = pd.Series(_strata(task, y.numpy()[rows]))
+    place, size = strata.groupby(strata).cumcount().to_numpy(), strata.map(strata.value_counts()).to_numpy()
+    share = np.maximum(np.round(HELD_OUT_SHARE * size), 1)
+    for turn, number in enumerate(wanted):
+        part[rows[(place // share == turn) & (place < size - 1)]] = number
+    return part
+
+
+def stratified(task: Task, y: torch.Tensor, seed: int) -> Split:
+    return _as_split(_hold_out(np.zeros(len(y), int), [1, 2], task, y, seed), y)
+
+
+def split_column(nodes: Table, name: str | None) -> tuple[str, int] | None:
+    """The kind and the column of `COL`, `time:COL` or `group:COL`."""
+    kind, _, column = (name or "").partition(":")
+    if kind in ("time", "group") and column:
+        return kind, nodes.place(column)
+    return None if not name or (place := nodes.find(name)) is None else ("column", place)
+
+
+def split_by(
+    kind: str, nodes: Table, place: int, task: Task, y: torch.Tensor, seed: int, dates: Order | None
+) -> Split:
+    if kind == "column":
+        return _as_split(_named_parts(nodes, place, task, y, seed), y)
+    labelled = is_labelled(y).numpy()
+    if kind == "group":
+        values = pd.factorize(pc.utf8_lower(nodes.text(place)).to_pandas())[0]
+        is_blank = values < 0
+    else:
+        try:
+            values = as_numbers(nodes.columns[place])
+        except CellError:
+            values = nodes.parsed(place, partial(as_days, order=dates))
+        is_blank = np.isnan(values)
+    if (is_blank & labelled).any():
+        raise nodes.fault(
+            int((is_blank & labelled).argmax()), f"the split's '{nodes.names[place]}' is blank. Fill it in"
+        )
+    distinct, unit, counts = np.unique(values[labelled], return_inverse=True, return_counts=True)
+    if len(distinct) < len(PARTS):
+        raise VecformerError(
+            f"A split by '{nodes.names[place]}' needs 3 different values there. Change --split."
+        )
+    if kind == "group":
+        return random_split(y, seed, origin=torch.from_numpy(values))
+    # Rows of one time stay together, so the cuts fall as near to their shares as they can.
+    before = counts.cumsum()[:-1] / counts.sum()
+    valid_from = 1 + abs(before[:-1] - (1 - 2 * HELD_OUT_SHARE)).argmin()
+    test_from = 1 + valid_from + abs(before[valid_from:] - (1 - HELD_OUT_SHARE)).argmin()
+    part = np.full(len(y), UNUSED)
+    part[labelled] = np.searchsorted([valid_from, test_from], unit, side="right")
+    return _as_split(part, y)
+
+
+def _named_parts(nodes: Table, place: int, task: Task, y: torch.Tensor, seed: int) -> np.ndarray:
+    words = pc.utf8_lower(nodes.text(place)).to_pandas()
+    part = words.map(PART_OF_WORD)
+    if (is_odd := (part.isna() & words.notna()).to_numpy()).any():
+        row, name = int(is_odd.argmax()), nodes.names[place]
+        raise nodes.fault(
+            row,
+            f"'{words[row]}' in '{name}' is not train, valid, test or blank. Mend it, or use --split "
+            f"time:{name} or --split group:{name}",
+        )
+    part, labelled = part.fillna(UNUSED).to_numpy(int, copy=True), is_labelled(y).numpy()
+    if unused := np.count_nonzero(labelled & (part == UNUSED)):
+        log.warning(
+            "%s labelled rows are in no part of the split, so their labels are not used.", f"{unused:,}"
+        )
+    if lacking := [number for number in (1, 2) if number not in part[labelled]]:
+        log.warning(
+            "No labelled row is marked %s, so some training rows serve.",
+            " or ".join(PARTS[number] for number in lacking),
+        )
+    return _hold_out(part, lacking, task, y, seed)

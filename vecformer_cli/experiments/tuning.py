@@ -1,0 +1,156 @@
+"""tune: searches a model's settings with Optuna. It reads no test label."""
+
+import json
+import logging
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from vecformer_cli.core import VecformerError
+from vecformer_cli.datasets.in_memory import FILES, PLACEHOLDER
+from vecformer_cli.experiments.assembly import assemble
+from vecformer_cli.experiments.plan import Plan
+from vecformer_cli.experiments.request import Request, choose_data_dir, note_if_bundled, user_layers
+from vecformer_cli.experiments.settings import Layer
+from vecformer_cli.experiments.stages import OnEpoch
+from vecformer_cli.files import PathLike, require_writable, writing
+from vecformer_cli.training import folders
+from vecformer_cli.training import trials as stored
+from vecformer_cli.training.machine import choose_device
+from vecformer_cli.training.result import Tuning
+from vecformer_cli.training.trials import Search
+
+log = logging.getLogger(__name__)
+
+DEFAULT_TRIALS, MOST_TRIALS = 20, 10_000
+
+
+def require_trial_count(trials: int) -> None:
+    if not 1 <= trials <= MOST_TRIALS:
+        raise VecformerError(f"--trials is a count from 1 to {MOST_TRIALS:,}, not {trials}.")
+
+
+def tune(
+    *,
+    trials: int | None = None,
+    out: PathLike | None = None,
+    resume: bool = False,
+    force: bool = False,
+    data_dir: PathLike | None = None,
+    gpu: int | None = None,
+    config: PathLike | None = None,
+    flags: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    on_epoch: OnEpoch | None = None,
+    **more_settings: Any,
+) -> Tuning:
+    """Try `trials` settings in all, and write the best as a TOML file. The rest is as for `finetune`.
+
+    `out` is a folder, or the TOML file, which then has the folder beside it. Given settings stay fixed.
+    """
+    folders.require_one_of(resume=resume, force=force)
+    layers = user_layers(config, flags, {**(settings or {}), **more_settings})
+    file = Path(out) if out and Path(out).suffix.lower() == ".toml" else None
+    folder = file.with_name(f"{file.stem}-tuning") if file else Path(out) if out else None
+    folder = folder or (stored.newest_unfinished() if resume else None)
+    earlier = Search.open(folder) if resume and folder and not folders.is_vacant(folder) else None
+    if file:
+        require_writable(file, force or earlier is not None, config)
+    if earlier:
+        layers = [*(Layer(values, "ignore") for values in earlier.layers), *layers]
+    elif folder:
+        folders.require_free(folder, force, folders.TUNING)
+    trials = (earlier.trials if earlier else DEFAULT_TRIALS) if trials is None else trials
+    require_trial_count(trials)
+    note_if_bundled(layers)
+    request = Request(
+        "finetune", layers, data_dir or (earlier.data_dir if earlier else None), choose_device(gpu), on_epoch
+    )
+    return run_trials(request, trials, folder, file, anew=earlier is None)
+
+
+def run_trials(
+    request: Request, trials: int, folder: Path | None, file: Path | None = None, *, anew: bool = False
+) -> Tuning:
+    """Continues the trials that `folder` has, unless `anew`."""
+    from vecformer_cli.experiments.trials import Trials  # Optuna is slow to import
+
+    plan, data_dir = Plan.for_training(request.layers, "finetune"), choose_data_dir(request.data_dir)
+    dataset = plan.load_dataset(data_dir)
+    plan.settings.check_all_used(plan.model_name)
+    given = _given_settings(request, plan)
+    search = Search(
+        layers=[given],
+        settings=plan.settings.dump(),
+        fingerprint=dataset.fingerprint(),
+        data_dir=data_dir,
+        trials=trials,
+    )
+    runner = Trials(request, plan, dataset)
+    assemble(
+        Plan.for_training(request.layers, "finetune"), dataset, request.device
+    )  # no trial's fault, if any
+    folder = folder or folders.new_numbered(Path(plan.data_name).stem, plan.model_name, "tune")
+    with folders.locked(folder):
+        if anew:
+            stored.discard(folder)
+        elif not folders.is_vacant(folder):
+            _require_same(Search.open(folder), search, plan, folder)
+        search.save(folder)
+        try:
+            metric, records, best = runner.run(folder / stored.JOURNAL, trials)
+        except KeyboardInterrupt:
+            command = (
+                request.resume_command or f"vecformer tune --resume --out {shlex.quote(str(file or folder))}"
+            )
+            log.warning("Interrupted. Continue with: %s", command)
+            raise
+        for path in filter(None, (folder / stored.BEST, file)):
+            _write_config(given | best["settings"], path)
+        search.finished = True
+        search.save(folder)
+    return Tuning(folder, file or folder / stored.BEST, metric, best["valid"], best["settings"], records)
+
+
+def _given_settings(request: Request, plan: Plan) -> dict[str, Any]:
+    """The user's that apply, with whole paths."""
+    given = {
+        key: value
+        for layer in request.layers
+        for key, value in layer.values.items()
+        if key in plan.settings.known_keys
+    }
+    places = {"dataset": plan.run.dataset, "split": plan.run.split, "model": plan.run.model}
+    if plan.run.dataset == "tables":
+        places |= {name: getattr(plan.dataset_options, name) for name in FILES}
+    given = {
+        key: value
+        for key, value in given.items()
+        if key.removeprefix("run.").removeprefix("dataset.") not in places
+    }
+    return json.loads(
+        json.dumps({key: value for key, value in (given | places).items() if value is not None}, default=str)
+    )
+
+
+def _require_same(earlier: Search, search: Search, plan: Plan, folder: Path) -> None:
+    changes = plan.settings.changes_from(earlier.settings)
+    faults = [
+        change
+        for key, change in changes.items()
+        if key.removeprefix("dataset.") not in (*FILES, "run.dataset")
+    ]
+    faults += ["the data differs"] * (earlier.fingerprint != search.fingerprint)
+    if faults:
+        raise VecformerError(
+            f"{folder} resumes only with its own settings and data: {'; '.join(faults)}. Start anew."
+        )
+
+
+def _write_config(values: Mapping[str, Any], path: Path) -> None:
+    import tomli_w
+
+    with writing(path) as temporary:
+        kept = {key: value for key, value in values.items() if value != PLACEHOLDER}
+        temporary.write_text(tomli_w.dumps(kept), encoding="utf-8")

@@ -1,0 +1,62 @@
+"""From the dates in a column to days since 1970, with NaN for none."""
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from vecformer_cli.tables.cells import CellError, as_text, without_missing
+
+Order = Literal["dmy", "mdy"]
+
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_YEAR_LAST = r"^(?P<first>[0-3]?\d)(?P<mark>[-/.])(?P<second>[0-3]?\d)[-/.](?:\d{4}|\d\d)(?:$|[ T,])"
+_SHAPES = (
+    r"^[12]\d{3}(-[01]\d$|[-/.][01]?\d[-/.][0-3]?\d($|[ T,]))",
+    _YEAR_LAST,
+    rf"(?i)^(\w+,? )?(\d\d?\w*[ -]{_MONTH}|{_MONTH}( \d\d?\w*)?),?[ -]\d\d",
+)
+
+
+def date_order(column: pa.ChunkedArray) -> Order | None:
+    """Whether day or month comes first, if the cells show it."""
+    parts = pc.extract_regex(as_text(column), _YEAR_LAST).drop_null()
+    first, mark, second = (pc.struct_field(parts, name) for name in ("first", "mark", "second"))
+    is_day = [pc.any(pc.greater(number.cast(pa.int8()), 12)).as_py() for number in (first, second)]
+    if is_day[1]:
+        return "mdy"
+    return "dmy" if is_day[0] or pc.all(pc.equal(mark, ".")).as_py() else None
+
+
+def as_days(column: pa.ChunkedArray, order: Order | None = None) -> np.ndarray:
+    """`order` serves where the column does not show its own."""
+    text = without_missing(as_text(column))
+    fits = pc.match_substring_regex(text, "|".join(f"(?:{shape})" for shape in _SHAPES))
+    if not pc.all(fits, min_count=0).as_py():
+        raise CellError.unless(fits, "is not a date. Write it as 2024-03-31, or leave it blank")
+    codes, distinct = pd.factorize(text.to_pandas())
+    cells, order = pd.Series(distinct, dtype=object), date_order(text) or order
+    parts = cells.str.extract(_YEAR_LAST)
+    first, second = parts["first"].astype(float), parts["second"].astype(float)
+    if order is None and (in_doubt := (abs(first - second) > 0).to_numpy()).any():
+        fault = "may have the day or the month first. Add --set dates=dmy or --set dates=mdy"
+        raise CellError(fault, np.append(in_doubt, False)[codes])
+    # With the year first, as 2024/03/04, the month is always next.
+    cells = cells.str.replace(r"^(\d{4})[/.](\d+)[/.]", r"\1-\2-", regex=True)
+    times = pd.to_datetime(cells.where(first.isna()), format="ISO8601", utc=True, errors="coerce")
+    days = _since_1970(times)
+    rest = np.isnan(days)
+    days[rest] = _since_1970(
+        pd.to_datetime(cells[rest], format="mixed", dayfirst=order == "dmy", utc=True, errors="coerce")
+    )
+    if (is_faulty := np.isnan(days) | ((second if order == "dmy" else first) > 12).to_numpy()).any():
+        raise CellError(
+            "is no date like the others. Mend it, or leave it blank", np.append(is_faulty, False)[codes]
+        )
+    return np.append(days, np.nan)[codes]
+
+
+def _since_1970(times: pd.Series) -> np.ndarray:
+    return (times.to_numpy("datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "D")
