@@ -115,6 +115,14 @@ def test_edges_as_people_save_them(tmp_path, text):
     assert_same_graph(loaded(edges=tmp_path / "edges.txt"), loaded())
 
 
+def test_accents_are_equal_however_they_are_composed():
+    mixed, plain = (
+        ["Zürich", "Zu\u0308rich", "Bern", "Bern"] * 100,
+        ["Zürich", "Zürich", "Bern", "Bern"] * 100,
+    )
+    assert_same_graph(*(loaded(NODES.assign(plan=names[::-1], churned=names)) for names in (mixed, plain)))
+
+
 def test_direction_and_weights():
     edges = pd.DataFrame(
         {"w": [1, 2, 1, 4, 9], "to": ["NA", "NA", "C#", "2.1", "2.1"], "of": ["C#", "C#", "NA", "NA", "2.1"]}
@@ -258,6 +266,7 @@ def changed(frame, row, **cells):
         (NODES.assign(joined=["03/04/2024", "05/04/2024"] * 200), EDGES, (), "--set dates=dmy"),
         (NODES.assign(churned="no"), EDGES, (), "'churned' has 1 class"),
         (NODES.assign(churned=""), EDGES, (), "blank in every row"),
+        (changed(NODES.reindex(range(401)), 400, id="Total"), EDGES, (), "row 402: 'Total' has no edges"),
         (NODES[:0], EDGES, (), "nodes.csv has a header but no rows"),
         (NODES, EDGES[:0], (), "edges.csv has no edges"),
         (NODES, EDGES[["a"]], (), "two columns"),

@@ -83,6 +83,7 @@ def test_rows_are_numbered_as_in_an_editor(tmp_path):
         ("1,234.50", "−.25", "NULL"),
         ("1 234,5 €", "(0,25)", "-"),
         ("$1'234.5", "-25%", "NaN"),
+        ("1234,5", "0,25-", None),
         ("1,2345E+03", "-2,5e-1", None),
     ],
 )
@@ -121,6 +122,14 @@ def test_what_is_in_doubt_is_not_guessed(parse, texts, says):
     with pytest.raises(CellError, match=says) as caught:
         parse(column(*texts))
     assert caught.value.row == 1
+
+
+def test_points_beside_semicolons(tmp_path):
+    (tmp_path / "t.csv").write_text("visits;share;price\n812;1.250;1.250,5\n5.192;0.500;3\n")
+    table = read_table(tmp_path / "t.csv")
+    assert [table.numbers(place).tolist() for place in (1, 2)] == [[1.25, 0.5], [1250.5, 3]]
+    with pytest.raises(VecformerError, match=r"row 3: '5\.192' in 'visits' may have decimals or thousands"):
+        table.numbers(0)
 
 
 TEXTS = st.text(st.sampled_from('ab0,;\t"=+-@#|. é\n'), min_size=1).map(str.strip).filter(bool)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from vecformer_cli.core import Task
+from vecformer_cli.models.quantiser import BLOCK_ROWS
 from vecformer_cli.models.readouts.token_attention import TokenAttentionOptions, TokenAttentionReadout
 from vecformer_cli.ops.token_attention import token_shares, token_shares_in_torch
 
@@ -42,11 +43,8 @@ def assert_near(got, expected, share):
     sharpness=st.sampled_from([1, 30]),
     skip=st.booleans(),
 )
-@example(nodes=2500, tokens=(20, 7), sharpness=30, skip=False)
-def test_readout_equals_the_equations_in_output_and_every_gradient(
-    device, nodes, tokens, sharpness, skip, monkeypatch
-):
-    monkeypatch.setattr("vecformer_cli.models.quantiser.BLOCK_ROWS", 50)
+@example(nodes=BLOCK_ROWS + 2500, tokens=(20, 7), sharpness=30, skip=False)
+def test_readout_equals_the_equations_in_output_and_every_gradient(device, nodes, tokens, sharpness, skip):
     torch.manual_seed(0)
     options = TokenAttentionOptions(
         codes=(11, 6), tokens=tokens, temperature=0.5, dropout=0, standardise=False, encoder_skip=skip

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 MISSING = ("na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "--", "?", ".")
 FALSE, TRUE = ("0", "0.0", "false", "f", "no", "n"), ("1", "1.0", "true", "t", "yes", "y")
+_IN_DOUBT = "may have decimals or thousands. Save the column without separators, or with more decimals"
 
 
 class CellError(ValueError):
@@ -23,6 +24,13 @@ class CellError(ValueError):
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column.cast(pa.large_string())
+
+
+def folded(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Equal whatever the letter case, and however accents are composed."""
+    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        text = pc.utf8_normalize(text, "NFKD")
+    return pc.utf8_lower(text)
 
 
 def without_missing(text: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -51,7 +59,7 @@ def as_numbers(column: pa.ChunkedArray) -> np.ndarray:
         return column.cast(pa.float64(), safe=False).to_numpy()
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         text = without_missing(as_text(column))
-    bare = pc.replace_substring_regex(text, r"^\((.*\d.*)\)$|^−(.*)$", r"-\1\2")
+    bare = pc.replace_substring_regex(text, r"^\((.*\d.*)\)$|^−(.*)$|^(.*\d)-$", r"-\1\2\3")
     bare = pc.replace_substring_regex(bare, r"[\p{Zs}'’](\d{3})\b", r"\1")
     bare = pc.replace_substring_regex(bare, r"\p{Zs}*[\p{Sc}%]\p{Zs}*", "")
     readings, errors = [], []
@@ -65,8 +73,16 @@ def as_numbers(column: pa.ChunkedArray) -> np.ndarray:
     if not readings:
         raise max(errors, key=lambda error: error.share_that_fits)
     if (differ := np.nan_to_num(readings[0]) != np.nan_to_num(readings[-1])).any():
-        raise CellError("may have decimals or thousands. Write a decimal point, and no separators", differ)
+        raise CellError(_IN_DOUBT, differ)
     return np.where(pc.ends_with(text, "%").fill_null(False).to_numpy(), readings[0] / 100, readings[0])
+
+
+def refuse_points_in_doubt(column: pa.ChunkedArray) -> None:
+    """For a file with semicolons, which comes from where 1.234 may be a thousand and more."""
+    is_grouped = pc.match_substring_regex(column, r"^-?[1-9]\d{0,2}\.\d{3}$")
+    is_other = pc.and_not(pc.match_substring_regex(column, r"\d\.\d"), is_grouped)
+    if pc.any(is_grouped).as_py() and not pc.any(pc.or_(is_other, pc.match_substring(column, ","))).as_py():
+        raise CellError(_IN_DOUBT, is_grouped.fill_null(False).to_numpy())
 
 
 def as_finite_numbers(column: pa.ChunkedArray) -> np.ndarray:

@@ -44,6 +44,7 @@ class _Cells(NamedTuple):
     names: Sequence[Any]
     columns: Sequence[pa.ChunkedArray]
     row_numbers: Sequence[int] | np.ndarray | None = None  # in a sheet or a text; otherwise they count from 1
+    has_semicolons: bool = False
 
 
 def _tidy(source: str, cells: _Cells) -> Table:
@@ -59,7 +60,14 @@ def _tidy(source: str, cells: _Cells) -> Table:
         is_filled = reduce(pc.or_, (column.is_valid() for column in columns))
         columns = [column.filter(is_filled) for column in columns]
         numbers = np.asarray(numbers)[is_filled.to_numpy()]
-    return Table(source, [name for name, _ in named], columns, numbers, cells.row_numbers is not None)
+    return Table(
+        source,
+        [name for name, _ in named],
+        columns,
+        numbers,
+        cells.row_numbers is not None,
+        cells.has_semicolons,
+    )
 
 
 def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -109,7 +117,7 @@ def _from_text(path: Path) -> _Cells:
         stream.read(sum(map(len, lines[: ends[top]])))
         if separator == " ":
             return _Cells(names, *_read_words(stream, len(names), top + 2))
-        return _Cells(names, *_read_cells(stream, separator, len(names), top + 2))
+        return _Cells(names, *_read_cells(stream, separator, len(names), top + 2), separator == ";")
 
 
 def _split(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:

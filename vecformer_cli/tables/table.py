@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from vecformer_cli.core import VecformerError, did_you_mean, plain, some_of
-from vecformer_cli.tables.cells import CellError, as_numbers, as_text
+from vecformer_cli.tables.cells import (
+    CellError,
+    as_finite_numbers,
+    as_numbers,
+    as_text,
+    refuse_points_in_doubt,
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,7 @@ class Table:
     columns: list[pa.ChunkedArray]  # blank cells are null
     row_numbers: Sequence[int] | np.ndarray
     may_lack_header: bool = False  # so that `names` are its first row
+    has_semicolons: bool = False
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -70,6 +77,8 @@ class Table:
 
     def parsed(self, place: int, parse: Callable[[pa.ChunkedArray], np.ndarray], fix: str = "") -> np.ndarray:
         try:
+            if self.has_semicolons and parse in (as_numbers, as_finite_numbers):
+                refuse_points_in_doubt(self.columns[place])
             return parse(self.columns[place])
         except CellError as error:
             cell = f"'{self.text(place)[error.row]}' in '{self.names[place]}'"
@@ -91,4 +100,10 @@ class Table:
             if isinstance(self.row_numbers, range)
             else np.r_[first, self.row_numbers]
         )
-        return Table(self.source, [str(place + 1) for place in range(len(columns))], columns, numbers)
+        return replace(
+            self,
+            names=[str(place + 1) for place in range(len(columns))],
+            columns=columns,
+            row_numbers=numbers,
+            may_lack_header=False,
+        )

@@ -15,7 +15,7 @@ from vecformer_cli.core import some_of
 from vecformer_cli.datasets.graphs import Matrix
 from vecformer_cli.datasets.tabular.splits import PART_OF_WORD
 from vecformer_cli.tables import Table
-from vecformer_cli.tables.cells import CellError, as_booleans, as_finite_numbers, without_missing
+from vecformer_cli.tables.cells import CellError, as_booleans, as_finite_numbers, folded, without_missing
 from vecformer_cli.tables.dates import Order, as_days, date_order
 
 log = logging.getLogger(__name__)
@@ -123,7 +123,7 @@ Column = Annotated[Quantity | Category, Field(discriminator="kind")]
 
 def _words(table: Table, place: int) -> pa.ChunkedArray:
     """pandas writes a whole number as 7.0 once its column has a blank."""
-    return pc.replace_substring_regex(pc.utf8_lower(table.text(place)), r"^(\d+)\.0$", r"\1").fill_null("")
+    return pc.replace_substring_regex(folded(table.text(place)), r"^(\d+)\.0$", r"\1").fill_null("")
 
 
 def fit_column(

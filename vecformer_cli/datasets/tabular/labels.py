@@ -1,6 +1,7 @@
 """From the label columns to a task and its labels."""
 
 import logging
+import unicodedata
 from contextlib import suppress
 
 import numpy as np
@@ -78,7 +79,7 @@ def _kind(nodes: Table, places: list[int], options: TableOptions) -> Kind:
 
 def _meaning(name: str, others: list[str]) -> float | str:
     """Equal for two spellings of a class: 1 and 1.0, Yes and yes, or among truth values yes and TRUE."""
-    lowered = name.casefold()
+    lowered = unicodedata.normalize("NFKD", name).casefold()
     if others and lowered in FALSE + TRUE:
         return float(lowered in TRUE)
     with suppress(ValueError):

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from vecformer_cli.core import VecformerError, plain
 from vecformer_cli.datasets.tabular.options import TableOptions
 from vecformer_cli.tables import Table
-from vecformer_cli.tables.cells import as_finite_numbers, as_text
+from vecformer_cli.tables.cells import as_finite_numbers, as_text, folded
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +49,9 @@ def places_of(names: pa.ChunkedArray, ids: pa.Array) -> np.ndarray:
         names, ids = as_text(names), as_text(ids)
     places = pc.index_in(names, ids)
     if places.null_count and ids.type == pa.large_string():
-        lowered = pc.utf8_lower(ids)
+        lowered = folded(ids)
         if len(pc.unique(lowered)) == len(ids):
-            places = pc.index_in(pc.utf8_lower(names), lowered)
+            places = pc.index_in(folded(names), lowered)
     return places.fill_null(-1).to_numpy()
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import torch
 from torch_geometric.data import Data
 
-from vecformer_cli.core import Task, VecformerError
+from vecformer_cli.core import Task, VecformerError, plain
 from vecformer_cli.datasets.base import Dataset, Loader, no_labels
 from vecformer_cli.datasets.in_memory import content
 from vecformer_cli.datasets.tabular import links
@@ -49,6 +49,12 @@ class Tables(Loader):
             if splits:
                 splits[purpose.split] = split_by(by[0], nodes, by[1], task, y, seed, options.dates)
         adjacency = links.adjacency(edges, ids, nodes.source, options)
+        if plain(ids[-1]) in ("total", "totals", "grandtotal", "sum") and not (
+            adjacency[[-1]].nnz or adjacency[:, [-1]].nnz
+        ):
+            raise nodes.fault(
+                len(ids) - 1, f"'{ids[-1]}' has no edges, and seems to be a row of totals. Delete it"
+            )
         del edges
         entries = adjacency.tocoo(copy=False)
         graph = Data(

@@ -12,7 +12,7 @@ from vecformer_cli.core import Task, VecformerError
 from vecformer_cli.datasets.base import Split, is_labelled
 from vecformer_cli.datasets.splits import PARTS, random_split
 from vecformer_cli.tables import Table
-from vecformer_cli.tables.cells import CellError, as_numbers
+from vecformer_cli.tables.cells import CellError, as_numbers, folded
 from vecformer_cli.tables.dates import Order, as_days
 
 log = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ def split_by(
         return _as_split(_named_parts(nodes, place, task, y, seed), y)
     labelled = is_labelled(y).numpy()
     if kind == "group":
-        values = pd.factorize(pc.utf8_lower(nodes.text(place)).to_pandas())[0]
+        values = pd.factorize(folded(nodes.text(place)).to_pandas())[0]
         is_blank = values < 0
     else:
         try:
