@@ -336,3 +336,27 @@ def test_a_real_ogb_folder_of_molecules_equals_the_named_set(cli, data_dir):
     named = cli.json("finetune", "--dataset", "ogbg-molesol", "--data-dir", data_dir, *ONE_EPOCH)
     folder = cli.json("finetune", "--dataset", data_dir / "ogbg_molesol", *ONE_EPOCH)
     assert folder["metrics"]["test"]["rmse"] == pytest.approx(named["metrics"]["test"]["rmse"])
+
+
+def test_a_leak_is_named_after_pretraining_too(cli):
+    write(NODES.assign(refund=NODES["churned"]), EDGES)
+    cli.json("pretrain", *TABLES[:6], "--ignore", "churned", "--hidden", 8, "--epochs", 1, "--out", "codes")
+    assert (
+        "--ignore 'refund'" in cli("finetune", "--from", "codes", "--label", "churned", "--epochs", 1).stderr
+    )
+
+
+def test_words_that_stand_for_a_blank():
+    unknown = NODES.assign(age=NODES["age"].astype(object).where(NODES.index % 5 > 0, "unknown"))
+    with pytest.raises(VecformerError, match="--set missing="):
+        loaded(unknown)
+    assert_same_graph(
+        loaded(unknown, missing="Unknown"), loaded(NODES.assign(age=NODES["age"].where(NODES.index % 5 > 0)))
+    )
+    assert loaded(NODES.assign(churned=[-999, 0.5, 1, 2] * 100), unlabelled="-999")[2].y.isnan().sum() == 100
+    assert loaded(NODES.assign(churned=[*"TFNN"] * 100))[0].task.outputs == ("F", "N", "T")
+
+
+def test_ids_in_an_index_without_a_name(tmp_path):
+    NODES.set_index("id").rename_axis(None).to_csv(tmp_path / "nodes.csv")
+    assert_same_graph(loaded(tmp_path / "nodes.csv"), loaded())

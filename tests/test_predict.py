@@ -256,3 +256,32 @@ def test_the_tutorial_runs(cli):
         "p_yes",
     ]
     assert names["result"].metrics["test"]["roc_auc"] > 0.85
+
+
+def test_later_tables_are_read_as_the_first_was(cli):
+    nodes = NODES.rename(columns={"id": "customer"}).assign(
+        visits=[f"{1 + number % 9}.200,0" for number in range(400)]
+    )
+    write(nodes, EDGES)
+    cli.json("finetune", *TABLES[:4], "--label", "churned", "--directed", *QUICK, "--out", "run")
+    write(nodes.assign(visits=nodes["visits"].str[:-2]).reset_index(), EDGES[["b", "a"]], "feb_")
+    assert_frame_equal(predicted(cli, *NEW)[0], predicted(cli)[0])
+    assert "also an input" in cli.error("predict", "run", *NEW, "--out", "nodes.csv", "--force")
+
+
+def test_trained_ids_with_other_features_are_warned_of(cli, trained):
+    write(NODES.assign(age=NODES["age"] + 1), EDGES, "feb_")
+    assert "an id that the run was trained on" in cli("evaluate", "run", *NEW).stderr
+
+
+def test_a_run_from_another_keeps_its_own_copy_of_data_from_memory(cli):
+    graph = pyg_graph()
+    tables = {
+        "nodes": {"id": range(150), "y": graph.y},
+        "edges": graph.edge_index.T.tolist(),
+        "features": pd.DataFrame(graph.x),
+    }
+    experiments.pretrain(**tables, label="y", hidden=8, pretrain={"epochs": 1}, out="parent")
+    experiments.finetune(start_from="parent", epochs=1, out="child")
+    shutil.rmtree("parent")
+    assert_frame_equal(experiments.predict("child"), experiments.predict("child", **tables))

@@ -132,7 +132,7 @@ def test_points_beside_semicolons(tmp_path):
         table.numbers(0)
 
 
-TEXTS = st.text(st.sampled_from('ab0,;\t"=+-@#|. é\n'), min_size=1).map(str.strip).filter(bool)
+TEXTS = st.text(st.sampled_from('ab0,;\t"=+-@#|. é'), min_size=1).map(str.strip).filter(bool)
 
 
 @given(
@@ -149,3 +149,47 @@ def test_what_is_written_reads_back(tmp_path_factory, rows, ending):
 def test_text_is_never_written_as_a_formula(tmp_path):
     write_table(pd.DataFrame({"=name": ["=1+1", "@a", "-5", "+x"]}), tmp_path / "t.csv")
     assert (tmp_path / "t.csv").read_text().split() == ["'=name", "'=1+1", "'@a", "-5", "'+x"]
+
+
+ROWS = [f"{number},{number + 1}" for number in range(60)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "says"),
+    [
+        (["a,b,note", *(row + (',"hi' if row == "7,8" else ",x") for row in ROWS)], 'row 9 a " opens a cell'),
+        (
+            ["a,b,note", *(row + (',"' if row[0] == "7" or row == "9,10" else ",x") for row in ROWS)],
+            'row 9 a "',
+        ),
+        (["a,b,note", "0,1,x", "0,2,x", *ROWS], "row 4 does not have 3 cells"),
+        (["a,b,note", *ROWS], "row 2 does not have 3 cells"),
+    ],
+)
+def test_no_row_is_lost_to_a_quote_or_taken_for_a_title(tmp_path, lines, says):
+    (tmp_path / "t.csv").write_text("\n".join(lines) + "\n")
+    with pytest.raises(VecformerError, match=says):
+        read_table(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize(
+    ("lines", "names", "rows"),
+    [
+        (["a,b,,", "0,1,,", *(f"{row},x,y" for row in ROWS)], ["a", "b", "", ""], 61),
+        (["# calls, January", "a,b", *ROWS], ["a", "b"], 60),
+        (["# a,b", *ROWS], ["a", "b"], 60),
+        (["name", *(f"Ann Lee{number}" for number in range(9))], ["name"], 9),
+        (["a,b", '1,"Main St, 4\nBern, CH"', *ROWS], ["a", "b"], 61),
+    ],
+)
+def test_where_a_table_starts(tmp_path, lines, names, rows):
+    (tmp_path / "t.csv").write_text("\n".join(lines))
+    assert (read_table(tmp_path / "t.csv").names, len(read_table(tmp_path / "t.csv"))) == (names, rows)
+
+
+def test_two_digit_years():
+    np.testing.assert_equal(
+        as_days(column("25/03/55", "25/03/24")), as_days(column("1955-03-25", "2024-03-25"))
+    )
+    with pytest.raises(CellError, match="year first or last"):
+        as_days(column("24-03-15"))

@@ -50,6 +50,9 @@ class FittedFeatures(ABC):
     def apply(self, graph: Data, fitted: Any) -> Data:
         """A copy of `graph` with its features. `fitted` may come from other data of this kind."""
 
+    def review(self, fitted: Any, split: Split) -> None:  # noqa: B027
+        """Warn of whatever is amiss for training on this split."""
+
     def digest(self) -> bytes:
         """Of what the features are made from, if the graph does not hold it."""
         return b""
@@ -64,7 +67,8 @@ class Dataset:
     `edge_weight`.
 
     It may also have, per row: `environment`, for objectives; `group`, for metrics; `origin`, which is
-    equal for copies of one row; and `key`, which is equal for the same row in other data.
+    equal for copies of one row; and `key`: two hashes, equal in other data for the same example and for the
+    same name.
     Several graphs are one `Data` with an ascending `batch`.
     """
 
@@ -81,6 +85,7 @@ class Dataset:
     fitted_features: FittedFeatures | None = None
     rules: Mapping[str, Rule] = field(default_factory=dict)  # simple ones, scored beside every model
     ids: Any = None  # what the user calls each row, as an Arrow array; by default its number
+    settled: Mapping[str, Any] = field(default_factory=dict)  # options that the loader had to guess
     folds: int = 0  # if it has so few rows that a comparison should cross-validate
 
     @property

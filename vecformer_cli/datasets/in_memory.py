@@ -1,6 +1,8 @@
 """DataFrames, matrices and PyG graphs, given from Python where the command line takes a path."""
 
 import logging
+import os
+import shutil
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,8 +13,10 @@ import pyarrow.parquet
 import scipy.sparse as sp
 import torch
 from torch_geometric.data import Data
+from torch_geometric.data import Dataset as PygDataset
 
 from vecformer_cli.core import VecformerError
+from vecformer_cli.files import reading
 from vecformer_cli.tables import read_table
 
 log = logging.getLogger(__name__)
@@ -22,7 +26,7 @@ PLACEHOLDER = "(in memory)"
 
 
 class InMemory(str):
-    """A setting's value that is an object. As text, as in a run's settings, it is PLACEHOLDER."""
+    """A setting's value that is an object, or its saved copy in a run. As text it is PLACEHOLDER."""
 
     value: Any
 
@@ -42,7 +46,9 @@ class InMemory(str):
 
     def save(self, stem: Path) -> None:
         """In a form that is read back to the same values."""
-        if isinstance(self.value, pd.DataFrame):
+        if isinstance(self.value, Path):
+            shutil.copyfile(self.value, stem.with_suffix(self.value.suffix))
+        elif isinstance(self.value, pd.DataFrame):
             table = read_table(self.value)
             pyarrow.parquet.write_table(pa.table(table.columns, table.names), stem.with_suffix(".parquet"))
         elif sp.issparse(self.value):
@@ -64,14 +70,21 @@ def content(given: str) -> Any:
 
 def as_settings(given: dict[str, Any]) -> dict[str, Any]:
     """With a PyG graph as its tables, and every object wrapped."""
-    if isinstance(given.get("dataset"), Data):
-        given = _as_tables(given["dataset"]) | {
-            key: value for key, value in given.items() if key != "dataset"
-        }
-    return {
-        key: InMemory(value) if key in FILES and (hasattr(value, "shape")) else value
-        for key, value in given.items()
-    }
+    graph = given.get("dataset")
+    if isinstance(graph, PygDataset) and len(graph) == 1:
+        graph = graph[0]
+    if isinstance(graph, Data):
+        given = _as_tables(graph) | {key: value for key, value in given.items() if key != "dataset"}
+    return {key: _wrapped(key, value) if key in FILES else value for key, value in given.items()}
+
+
+def _wrapped(key: str, value: Any) -> Any:
+    if isinstance(value, str | os.PathLike | None) or (key == "features" and isinstance(value, dict)):
+        return value  # a path, or the section of settings that is called features
+    with reading(f"the {key}", "Give a path, a DataFrame or an array."):
+        if key != "features":
+            return InMemory(pd.DataFrame(value))
+        return InMemory(value if sp.issparse(value) or torch.is_tensor(value) else np.asarray(value))
 
 
 def _as_tables(graph: Data) -> dict[str, Any]:
@@ -83,7 +96,7 @@ def _as_tables(graph: Data) -> dict[str, Any]:
         "nodes": nodes,
         "edges": edges,
         "features": graph.x,
-        "id": "id",
+        **{"id": "id", "source": "source", "target": "target"},
         "directed": True,
         "feature_rows": "table",
     }

@@ -46,6 +46,8 @@ def assemble(
         job = Job(plan, dataset, split, encoding, machine)
         if parent:
             parent.require_fit(job)
+        if dataset.fitted_features:
+            dataset.fitted_features.review(encoding.fitted, split)
         for subset in job.subsets.values():
             job.source.prepared(subset.graph)  # where a model refuses a graph
         for stage in plan.stages:

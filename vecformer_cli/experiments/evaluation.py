@@ -55,12 +55,19 @@ def _split_to_score(run: Run, dataset: Dataset, keys: Tensor | None, name: str |
     y, is_same = dataset.graph.y, dataset.fingerprint() == run.manifest.data.fingerprint
     own, own_keys = run.split(), run.row_keys()
     if not is_same and keys is not None and own_keys is not None:
-        trained, selected = (torch.isin(keys, own_keys[own[part]]) for part in ("train", "valid"))
+        trained, selected = (torch.isin(keys[:, 0], own_keys[own[part], 0]) for part in ("train", "valid"))
         marks = {"train": trained, "valid": selected & ~trained, "test": ~(trained | selected)}
+        trained_names = own_keys[own["train"], 1]
         own = {part: marked.nonzero()[:, 0] for part, marked in marks.items()}
         if seen := len(y) - len(own["test"]):
             log.warning(
                 "The run was trained or selected on %s of these rows, so they are not in test.", f"{seen:,}"
+            )
+        if namesakes := int(torch.isin(keys[own["test"], 1], trained_names).sum()):
+            log.warning(
+                "%s rows in test have an id that the run was trained on, with other features. If they are "
+                "the same cases, the scores are too high.",
+                f"{namesakes:,}",
             )
     elif not is_same and (dataset.task.level == "graph" or len(y) != run.manifest.data.rows):
         rows = "its own split" if name else "all its labelled rows, as test"

@@ -57,6 +57,7 @@ class Inheritance:
             "run.readout",
             "run.params",
             "run.grow",
+            "dataset.categorical",
             *(f"{section}." for section in sections),
         )
         conflicts = [change for key, change in changes.items() if key.startswith(settled)]

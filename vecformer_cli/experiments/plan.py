@@ -146,6 +146,9 @@ class Plan:
 
     def adopt(self, dataset: Dataset) -> None:
         """Resolve the settings that depend on the dataset, which another plan may have loaded."""
+        self.dataset_options = self.settings.sections["dataset"] = self.dataset_options.model_copy(
+            update=dataset.settled
+        )
         self._batch_source: type[BatchSource] = registry.batch_sources.load(dataset.batch_source, BatchSource)
         self.settings.resolve("batches", self._batch_source.options_class)
 

@@ -91,7 +91,11 @@ def _on_every_row(reading: Reading, out: PathLike | None, force: bool) -> tuple[
     if command := plan.loader.predict_command:
         raise VecformerError(f"This kind of data has its own command: {command}")
     if out:
-        inputs = (getattr(plan.dataset_options, name, None) for name in FILES)
+        sections = (
+            dict(plan.dataset_options),
+            reading.run.manifest.settings["dataset"],
+        )  # now, and in training
+        inputs = (section.get(name) for section in sections for name in FILES)
         require_writable(Path(out), force, plan.run.dataset, *inputs)
     dataset = reading.load()
     if dataset.task.level != task.level:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from vecformer_cli.core import VecformerError
-from vecformer_cli.datasets.in_memory import FILES, PLACEHOLDER, as_settings
+from vecformer_cli.datasets.in_memory import FILES, PLACEHOLDER, InMemory, as_settings
 from vecformer_cli.experiments.plan import RunOptions
 from vecformer_cli.experiments.settings import Layer, Settings, read_config
 from vecformer_cli.experiments.stages import OnEpoch
@@ -63,7 +63,8 @@ def on_top_of(run: Run, layers: list[Layer]) -> list[Layer]:
     stored = Layer.of(run.manifest.settings, "ignore")
     for name in FILES:
         if stored.values.get(f"dataset.{name}") == PLACEHOLDER:
-            stored.values[f"dataset.{name}"] = next(run.path.glob(f"{DATA.format(name)}.*"), PLACEHOLDER)
+            for copy in run.path.glob(f"{DATA.format(name)}.*"):
+                stored.values[f"dataset.{name}"] = InMemory(copy)
     return [stored, *layers]
 
 

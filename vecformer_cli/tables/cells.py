@@ -1,5 +1,8 @@
 """From the text in a column to its numbers or truth values: float64, with NaN for none."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -38,6 +41,12 @@ def without_missing(text: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(MISSING)), None, text)
 
 
+def are_truth_words(words: Iterable[str]) -> bool:
+    """T, F and N are not: single letters must be of one pair."""
+    lowered = set(map(str.casefold, words))
+    return lowered <= {*FALSE, *TRUE} and not (lowered & {"t", "f"} and lowered & {"y", "n"})
+
+
 def as_booleans(column: pa.ChunkedArray) -> np.ndarray:
     text = pc.utf8_lower(without_missing(as_text(column)))
     place = pc.index_in(text, pa.array(FALSE + TRUE))
@@ -53,28 +62,44 @@ def _number_pattern(point: str, group: str) -> str:
     return rf"^(?i)[+-]?(({whole}([{point}]\d*)?|[{point}]\d+)(e[+-]?\d+)?|inf(inity)?)$"
 
 
-def as_numbers(column: pa.ChunkedArray) -> np.ndarray:
-    """The column as a whole decides between decimal point and decimal comma."""
-    try:
-        return column.cast(pa.float64(), safe=False).to_numpy()
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        text = without_missing(as_text(column))
+def _readings(column: pa.ChunkedArray) -> dict[str, np.ndarray]:
+    """By the mark of thousands, for each that all the cells fit."""
+    text = without_missing(as_text(column))
     bare = pc.replace_substring_regex(text, r"^\((.*\d.*)\)$|^−(.*)$|^(.*\d)-$", r"-\1\2\3")
     bare = pc.replace_substring_regex(bare, r"[\p{Zs}'’](\d{3})\b", r"\1")
     bare = pc.replace_substring_regex(bare, r"\p{Zs}*[\p{Sc}%]\p{Zs}*", "")
-    readings, errors = [], []
+    divisor = np.where(pc.ends_with(text, "%").fill_null(False).to_numpy(), 100, 1)
+    readings, errors = {}, []
     for point, group in (".,", ",."):
         fits = pc.match_substring_regex(bare, _number_pattern(point, group))
         if pc.all(fits, min_count=0).as_py():
             digits = pc.replace_substring(pc.replace_substring(bare, group, ""), point, ".")
-            readings.append(digits.cast(pa.float64()).to_numpy())
+            readings[group] = digits.cast(pa.float64()).to_numpy() / divisor
         else:
             errors.append(CellError.unless(fits, "is not a number. Mend it, or leave it blank"))
     if not readings:
         raise max(errors, key=lambda error: error.share_that_fits)
-    if (differ := np.nan_to_num(readings[0]) != np.nan_to_num(readings[-1])).any():
+    return readings
+
+
+def thousands_mark(column: pa.ChunkedArray) -> str | None:
+    """The one that the column uses beyond doubt, if any."""
+    if column.type != pa.large_string() or not pc.any(pc.match_substring_regex(column, r",|\..*\.")).as_py():
+        return None
+    mark, *others = _readings(column)
+    return mark if not others and pc.any(pc.match_substring(column, mark)).as_py() else None
+
+
+def as_numbers(column: pa.ChunkedArray, thousands: str | None = None) -> np.ndarray:
+    """The column as a whole decides between decimal point and decimal comma, and failing that `thousands`."""
+    if thousands != "." or column.type != pa.large_string():
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return column.cast(pa.float64(), safe=False).to_numpy()
+    readings = _readings(column)
+    first, *others = [readings[thousands]] if thousands in readings else readings.values()
+    if others and (differ := np.nan_to_num(first) != np.nan_to_num(others[0])).any():
         raise CellError(_IN_DOUBT, differ)
-    return np.where(pc.ends_with(text, "%").fill_null(False).to_numpy(), readings[0] / 100, readings[0])
+    return first
 
 
 def refuse_points_in_doubt(column: pa.ChunkedArray) -> None:
@@ -85,8 +110,8 @@ def refuse_points_in_doubt(column: pa.ChunkedArray) -> None:
         raise CellError(_IN_DOUBT, is_grouped.fill_null(False).to_numpy())
 
 
-def as_finite_numbers(column: pa.ChunkedArray) -> np.ndarray:
-    numbers = as_numbers(column)
+def as_finite_numbers(column: pa.ChunkedArray, thousands: str | None = None) -> np.ndarray:
+    numbers = as_numbers(column, thousands)
     if (too_large := abs(numbers) > 1e100).any():
         raise CellError("is infinite or next to it. Mend it, or leave it blank", too_large)
     return numbers

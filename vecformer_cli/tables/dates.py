@@ -1,5 +1,6 @@
 """From the dates in a column to days since 1970, with NaN for none."""
 
+import re
 from typing import Literal
 
 import numpy as np
@@ -43,6 +44,11 @@ def as_days(column: pa.ChunkedArray, order: Order | None = None) -> np.ndarray:
     if order is None and (in_doubt := (abs(first - second) > 0).to_numpy()).any():
         fault = "may have the day or the month first. Add --set dates=dmy or --set dates=mdy"
         raise CellError(fault, np.append(in_doubt, False)[codes])
+    if (is_short := cells.str.match(r"\d\d-\d\d-\d\d(?!\d)").to_numpy(bool)).any():
+        raise CellError(
+            "may have the year first or last. Write its year in full", np.append(is_short, False)[codes]
+        )
+    cells = cells.str.replace(r"^(\d\d?[-/.]\d\d?[-/.])(\d\d)(?!\d)", _with_century, regex=True)
     # With the year first, as 2024/03/04, the month is always next.
     cells = cells.str.replace(r"^(\d{4})[/.](\d+)[/.]", r"\1-\2-", regex=True)
     times = pd.to_datetime(cells.where(first.isna()), format="ISO8601", utc=True, errors="coerce")
@@ -56,6 +62,10 @@ def as_days(column: pa.ChunkedArray, order: Order | None = None) -> np.ndarray:
             "is no date like the others. Mend it, or leave it blank", np.append(is_faulty, False)[codes]
         )
     return np.append(days, np.nan)[codes]
+
+
+def _with_century(date: re.Match[str]) -> str:
+    return f"{date[1]}{20 if date[2] < '40' else 19}{date[2]}"
 
 
 def _since_1970(times: pd.Series) -> np.ndarray:

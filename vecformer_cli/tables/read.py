@@ -1,8 +1,7 @@
 """Reads a table from delimited text, Parquet, a workbook or a DataFrame."""
 
-import csv
+import logging
 import os
-from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
@@ -17,11 +16,12 @@ import pyarrow.parquet
 
 from vecformer_cli.core import VecformerError
 from vecformer_cli.files import PathLike, reading
+from vecformer_cli.tables.layout import COMMENT, find_header, find_layout
 from vecformer_cli.tables.table import Table
 
+log = logging.getLogger(__name__)
+
 SAMPLE_BYTES, SAMPLE_ROWS = 1 << 22, 200
-# Of two that fit equally well the earlier wins: commas and spaces also occur inside cells.
-SEPARATORS = "\t;|, "
 _FIX = "Mend it. A table is CSV or TSV in UTF-8 (perhaps gzipped), Parquet or xlsx, with a header row."
 
 
@@ -85,7 +85,10 @@ def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _from_frame(frame: pd.DataFrame) -> _Cells:
     if any(frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
-    columns = (column.astype("string") if column.dtype == object else column for _, column in frame.items())
+    columns = (
+        column.astype("string") if column.dtype in (object, "category") else column
+        for _, column in frame.items()
+    )
     return _Cells(list(frame.columns), [pa.table({"cells": pa.array(column)})[0] for column in columns])
 
 
@@ -97,10 +100,9 @@ def _from_parquet(path: Path) -> _Cells:
 def _from_workbook(path: Path) -> _Cells:
     """Its first sheet."""
     sheet = pd.read_excel(path, header=None, dtype=str, na_filter=False, engine="calamine")
-    top = _header_row(sheet[:SAMPLE_ROWS].to_numpy().tolist(), sheet.shape[1])
-    return _Cells(
-        list(sheet.iloc[top]), _from_frame(sheet[top + 1 :]).columns, range(top + 2, len(sheet) + 1)
-    )
+    top, names = find_header(sheet[:SAMPLE_ROWS].to_numpy().tolist())
+    _note_titles(path, top)
+    return _Cells(names, _from_frame(sheet[top + 1 :]).columns, range(top + 2, len(sheet) + 1))
 
 
 def _from_text(path: Path) -> _Cells:
@@ -108,70 +110,37 @@ def _from_text(path: Path) -> _Cells:
         lines = stream.read(SAMPLE_BYTES).splitlines(keepends=True)
     is_whole = len(lines) <= SAMPLE_ROWS and sum(map(len, lines)) < SAMPLE_BYTES
     sample = [line.decode("utf-8-sig") for line in (lines if is_whole else lines[:-1][:SAMPLE_ROWS])]
-    separator = max(SEPARATORS, key=lambda separator: _fit(sample, separator))
-    rows, ends = _split(sample, separator)
-    top, names = _header(rows)
-    if is_whole and not "".join(sample[ends[top] :]).strip():
+    separator, names, top, header_end = find_layout(sample)
+    _note_titles(path, top)
+    if is_whole and not "".join(sample[header_end:]).strip():
         return _Cells(names, [pa.chunked_array([], pa.large_string())] * len(names), range(0))
     with pa.input_stream(path) as stream:
-        stream.read(sum(map(len, lines[: ends[top]])))
+        stream.read(sum(map(len, lines[:header_end])))
         if separator == " ":
             return _Cells(names, *_read_words(stream, len(names), top + 2))
-        return _Cells(names, *_read_cells(stream, separator, len(names), top + 2), separator == ";")
+        cells = _Cells(names, *_read_cells(stream, separator, len(names), top + 2), separator == ";")
+    _refuse_swallowed_rows(cells, separator)
+    return cells
 
 
-def _split(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
-    """The rows, and after how many lines each ends."""
-    if separator == " ":
-        words = [[] if line.startswith(("# ", "% ")) else line.split() for line in lines]
-        return [[word.strip('"') for word in row] for row in words], list(range(1, len(lines) + 1))
-    csv.field_size_limit(SAMPLE_BYTES)
-    reader = csv.reader(lines, delimiter=separator)
-    parsed = [(row, reader.line_num) for row in reader]
-    return [row for row, _ in parsed], [end for _, end in parsed]
+def _note_titles(path: Path, rows_above: int) -> None:
+    if rows_above:
+        log.info("%s: the table starts in row %d.", path, rows_above + 1)
 
 
-def _usual_width(rows: list[list[str]]) -> tuple[int, float]:
-    """The commonest number of cells in a row, and the share of rows that have it."""
-    widths = Counter(len(row) for row in reversed(rows) if any(map(str.strip, row)))
-    return max(
-        ((width, count / widths.total()) for width, count in widths.items()), key=_share, default=(0, 0)
-    )
-
-
-def _share(usual: tuple[int, float]) -> tuple[bool, float]:
-    """Titles can outnumber the rows of a short table, so one cell is usual only if nearly all rows say so."""
-    width, share = usual
-    return width > 1 and share > 0.2, share
-
-
-def _fit(lines: list[str], separator: str) -> tuple[bool, bool, float]:
-    width, share = _usual_width(_split(lines, separator)[0])
-    return width > 1 and share > (0.7 if separator == " " else 0.2), separator != " ", share
-
-
-def _header(rows: list[list[str]]) -> tuple[int, list[str]]:
-    width = _usual_width(rows)[0]
-    top = _header_row(rows, width)
-    if top and len(above := rows[top - 1]) == width - 1 > 1:
-        if not any(row[-1].strip() for row in rows if len(row) == width):  # a separator ends each row
-            return top - 1, [*above, ""]
-        if rows[top][0] == "1":  # R names no column of row numbers
-            return top - 1, ["", *above]
-    return top, rows[top]
-
-
-def _header_row(rows: list[list[str]], width: int) -> int:
-    """The first row of the table's width that is mostly filled. A spreadsheet pads its titles with blanks."""
-    filled = {
-        number: [bool(cell.strip()) for cell in row] for number, row in enumerate(rows) if len(row) == width
-    }
-    used = [place for place in range(width) if any(row[place] for row in filled.values())]
-    for number, row in filled.items():
-        cells = [row[place] for place in used]
-        if sum(cells) > len(cells) / 2 or cells == [False, True]:  # pandas leaves its index unnamed
-            return number
-    raise ValueError("it has no header row" if used else "it is empty")
+def _refuse_swallowed_rows(cells: _Cells, separator: str) -> None:
+    """A quote that opens a cell by mistake takes in the rows up to the next one."""
+    assert cells.row_numbers is not None
+    for column in cells.columns:
+        if not any(b"\n" in bytes(chunk.buffers()[2] or b"") for chunk in column.chunks):
+            continue
+        breaks = pc.count_substring_regex(column, r"\n[^\r\n]").to_numpy()
+        marks = pc.count_substring_regex(
+            column, f"[{separator}]([^ ]|$)"
+        ).to_numpy()  # prose has a space there
+        if (is_rows := (breaks > 0) & (marks >= breaks * (len(cells.names) - 1) * 0.75)).any():
+            row = cells.row_numbers[is_rows.argmax()]
+            raise ValueError(f'in row {row} a " opens a cell that takes in the rows after it')
 
 
 def _ragged(number: int, text: str, width: int) -> ValueError:
@@ -184,7 +153,7 @@ def _read_cells(
     names, skipped, faults = list(map(str, range(width))), [], []
 
     def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.replace(separator, "").strip() and not row.text.startswith("# "):
+        if row.text.replace(separator, "").strip() and not row.text.startswith(COMMENT):
             faults.append(_ragged(first_row + row.number - 1, row.text, width))
             return "error"
         skipped.append(row.number - 1)
@@ -222,7 +191,7 @@ def _read_words(
         pyarrow.csv.ConvertOptions(column_types={"line": pa.large_string()}),
     ).columns
     lines = _trimmed(lines)
-    is_row = pc.invert(pc.starts_with(lines, "# ")).fill_null(False)
+    is_row = pc.invert(pc.starts_with(lines, COMMENT)).fill_null(False)
     lines, numbers = lines.filter(is_row), first_row + np.flatnonzero(is_row.to_numpy())
     words = pc.utf8_split_whitespace(lines)
     if (row := pc.index(pc.equal(pc.list_value_length(words), width), False).as_py()) >= 0:

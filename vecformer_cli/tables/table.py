@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -45,7 +45,9 @@ class Table:
         for name in names:
             for spelling in (str.strip, plain):
                 places = [
-                    place for place, own in enumerate(self.names) if spelling(own) == spelling(name) != ""
+                    place
+                    for place, own in enumerate(self.names)
+                    if spelling(own) == spelling(name) and (own == name or plain(name))
                 ]
                 if len(places) > 1:
                     raise VecformerError(f"{self.source} has {len(places)} columns '{name}'. Rename them.")
@@ -87,6 +89,14 @@ class Table:
     def numbers(self, place: int) -> np.ndarray:
         """NaN where a cell is blank."""
         return self.parsed(place, as_numbers)
+
+    def with_blanks(self, words: Sequence[str], places: Iterable[int]) -> Table:
+        """With these words taken for blank cells in these columns."""
+        columns, blank = list(self.columns), pa.array([word.lower() for word in words], pa.large_string())
+        for place in places if words else ():
+            text = pc.replace_substring_regex(pc.utf8_lower(self.text(place)), r"\.0$", "")
+            columns[place] = pc.if_else(pc.is_in(text, blank), None, columns[place])
+        return replace(self, columns=columns)
 
     def without_header(self) -> Table:
         """For a file whose first row turns out to be data."""

@@ -15,7 +15,15 @@ from vecformer_cli.core import some_of
 from vecformer_cli.datasets.graphs import Matrix
 from vecformer_cli.datasets.tabular.splits import PART_OF_WORD
 from vecformer_cli.tables import Table
-from vecformer_cli.tables.cells import CellError, as_booleans, as_finite_numbers, folded, without_missing
+from vecformer_cli.tables.cells import (
+    CellError,
+    are_truth_words,
+    as_booleans,
+    as_finite_numbers,
+    folded,
+    thousands_mark,
+    without_missing,
+)
 from vecformer_cli.tables.dates import Order, as_days, date_order
 
 log = logging.getLogger(__name__)
@@ -25,7 +33,7 @@ MOST_CATEGORIES, FEWEST_PER_CATEGORY = 1000, 3
 MOSTLY = 0.9  # a column with this share of numbers or dates is one with slips in it
 DAYS_PER_YEAR = 365.2425
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|idx|uuid))$|[a-z](Id|ID)$")
-_OR_LEAVE_OUT = ". Or name the column in --categorical or --ignore"
+_OR_LEAVE_OUT = ". Or add --set missing=WORD, or name the column in --categorical or --ignore"
 
 
 class Quantity(BaseModel):
@@ -34,6 +42,7 @@ class Quantity(BaseModel):
     name: str
     kind: Literal["number", "boolean", "date"]
     order: Order | None = None  # of day and month
+    thousands: str | None = None  # the mark, for later tables that leave it in doubt
     mean: float = 0
     deviation: float = 1
     quantiles: list[float] = []
@@ -41,7 +50,10 @@ class Quantity(BaseModel):
     has_seasons: bool = False
 
     def values(self, table: Table, place: int, fix: str = "") -> np.ndarray:
-        parsers = {"number": as_finite_numbers, "boolean": as_booleans}
+        as_number = (
+            partial(as_finite_numbers, thousands=self.thousands) if self.thousands else as_finite_numbers
+        )
+        parsers = {"number": as_number, "boolean": as_booleans}
         return table.parsed(place, parsers.get(self.kind, partial(as_days, order=self.order)), fix)
 
     def fit(self, values: np.ndarray) -> "Quantity":
@@ -96,18 +108,21 @@ class Category(BaseModel):
     name: str
     kind: Literal["category"] = "category"
     categories: list[str]
-    has_rare: bool
+    rare: list[str]  # the first of them
+
+    @property
+    def has_rare(self) -> bool:
+        return bool(self.rare)
 
     def encode(self, table: Table, place: int) -> Matrix:
         words = _words(table, place)
         codes = pc.index_in(words, pa.array(self.categories, pa.large_string()))
-        if codes.null_count and not self.has_rare:
-            unseen = pc.unique(words.filter(codes.is_null())).to_pylist()
+        unseen = set(pc.unique(words.filter(codes.is_null())).to_pylist()) - set(self.rare)
+        if unseen and len(self.rare) < MOST_CATEGORIES:
             log.warning(
-                "'%s' has %s cells that training never saw: %s.",
+                "'%s' has values that training never saw: %s.",
                 self.name,
-                f"{codes.null_count:,}",
-                some_of((word or "blank" for word in unseen), 5),
+                some_of(sorted(word or "blank" for word in unseen), 5),
             )
         rows = np.flatnonzero(codes.is_valid().to_numpy() | self.has_rare)
         columns = codes.fill_null(len(self.categories)).to_numpy()[rows]
@@ -146,16 +161,27 @@ def fit_column(
         try:
             parse(sample)
         except CellError as error:
-            if error.share_that_fits < MOSTLY or kind == "boolean":
+            if kind == "boolean" or not (
+                error.share_that_fits >= MOSTLY or (kind == "number" and _has_few_words(sample))
+            ):
                 continue
+        if kind == "boolean" and not are_truth_words(pc.unique(filled).to_pylist()):
+            continue
         quantity = Quantity(
             name=name, kind=kind, order=date_order(filled) or dates if kind == "date" else None
         )
         values = quantity.values(table, place, _OR_LEAVE_OUT)
+        quantity.thousands = thousands_mark(column) if kind == "number" else None
         return _why_useless(name, values, kind) or quantity.fit(values)
     if set(pc.unique(pc.utf8_lower(filled)).to_pylist()) <= PART_OF_WORD.keys():
         return f"it names a split; to use that, add --split '{name}'"
     return _fit_category(table, place)
+
+
+def _has_few_words(sample: pa.ChunkedArray) -> bool:
+    """Beside many numbers, as where "unknown" stands for a blank."""
+    are_words = pc.invert(pc.match_substring_regex(distinct := pc.unique(sample), r"\d"))
+    return 0 < are_words.true_count <= 3 and pc.match_substring_regex(distinct, r"^[-\d.,]+$").true_count > 20
 
 
 def _why_useless(name: str, values: np.ndarray, kind: str) -> str | None:
@@ -184,5 +210,7 @@ def _fit_category(table: Table, place: int) -> Category | str:
     if covered < filled / (2 if is_prose else 10):
         return "it is free text" if is_prose else "it is an identifier, with hardly a repeat"
     return Category(
-        name=table.names[place], categories=common["word"].to_pylist(), has_rare=len(common) < len(counts)
+        name=table.names[place],
+        categories=common["word"].to_pylist(),
+        rare=counts["word"][len(common) :][:MOST_CATEGORIES].to_pylist(),
     )

@@ -25,7 +25,7 @@ from vecformer_cli.datasets.tabular.leaks import gives_away
 from vecformer_cli.datasets.tabular.options import TableOptions
 from vecformer_cli.files import reading
 from vecformer_cli.tables import Table
-from vecformer_cli.tables.cells import as_text
+from vecformer_cli.tables.cells import as_text, folded
 
 log = logging.getLogger(__name__)
 
@@ -65,26 +65,17 @@ class NodeFeatures(FittedFeatures):
 
     def fit(self, split: Split) -> dict[str, Any]:
         categorical = {self.nodes.place(name) for name in self.options.categorical}
-        columns, lines, leaks = [], [], []
+        columns, lines = [], []
         for place, name in enumerate(self.nodes.names):
-            if place in self.reserved:
-                continue
-            found = fit_column(self.nodes, place, is_category=place in categorical, dates=self.options.dates)
-            lines.append(
-                (
-                    isinstance(found, str),
-                    f"  {name or '(no name)'}: {'left out, as ' * isinstance(found, str)}{found}",
+            if place not in self.reserved:
+                found = fit_column(
+                    self.nodes, place, is_category=place in categorical, dates=self.options.dates
                 )
-            )
-            if not isinstance(found, str):
-                columns.append(found)
-                if gives_away(
-                    found.encode(self.nodes, self.nodes.place(name)),
-                    self.task,
-                    self.y,
-                    split["train"].numpy(),
-                ):
-                    leaks.append(name)
+                is_left_out = isinstance(found, str)
+                lines.append(
+                    (is_left_out, f"  {name or '(no name)'}: {'left out, as ' * is_left_out}{found}")
+                )
+                columns += [] if isinstance(found, str) else [found]
         shown = [
             line for number, (is_left_out, line) in enumerate(lines) if is_left_out or number < MOST_DESCRIBED
         ]
@@ -94,16 +85,19 @@ class NodeFeatures(FittedFeatures):
         elif not columns:
             shown.append("  no features, so degrees and PageRank serve")
         log.info("%s: %s nodes\n%s", self.nodes.source, f"{len(self.ids):,}", "\n".join(shown))
-        for name in leaks:
-            log.warning(
-                "'%s' alone predicts the label almost perfectly. If it is not known before the label is, it "
-                "is a leak: add --ignore '%s'.",
-                name,
-                name,
-            )
         return Fitted(
             columns=columns, matrix_width=self.matrix.values.shape[1] if self.matrix else 0
         ).model_dump()
+
+    def review(self, fitted: Any, split: Split) -> None:
+        for column in Fitted.model_validate(fitted).columns:
+            encoded = column.encode(self.nodes, self._place_of(column.name))
+            if gives_away(encoded, self.task, self.y, split["train"].numpy()):
+                log.warning(
+                    "'%s' alone predicts the label almost perfectly. If it is not known before the label "
+                    "is, it is a leak: train from the start with --ignore '%s'.",
+                    *[column.name] * 2,
+                )
 
     def apply(self, graph: Data, fitted: Any) -> Data:
         with reading("the run's columns", "Give it data of the kind that it was trained on."):
@@ -118,6 +112,7 @@ class NodeFeatures(FittedFeatures):
             block @ np.random.RandomState(number).random(block.shape[1])
             for number, (_, block) in enumerate(blocks)
         )
+        own = own if blocks else np.diff(self.adjacency.indptr)
         blocks = blocks or [
             (name, values[:, None]) for name, values in structural_features(self.adjacency).items()
         ]
@@ -128,8 +123,10 @@ class NodeFeatures(FittedFeatures):
         )
         full.columns = [(name, block.shape[1]) for name, block in blocks]
         # The same id with the same features is the same example, in whatever file.
-        key = _hashes(self.ids) ^ pd.util.hash_array(np.zeros(len(self.ids), np.float32) + np.float32(own))
-        full.key = torch.from_numpy(key.view(np.int64))
+        names = _hashes(folded(as_text(self.ids)))
+        full.key = torch.from_numpy(
+            np.stack([names ^ pd.util.hash_array(np.float32(own)), names], 1).view(np.int64)
+        )
         return full
 
     def _place_of(self, name: str) -> int:

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from vecformer_cli.core import Kind, Task, VecformerError, some_of
+from vecformer_cli.core import Kind, Task, VecformerError, plain, some_of
 from vecformer_cli.datasets.tabular.options import TableOptions
 from vecformer_cli.tables import Table
 from vecformer_cli.tables.cells import (
@@ -15,6 +15,7 @@ from vecformer_cli.tables.cells import (
     MISSING,
     TRUE,
     CellError,
+    are_truth_words,
     as_booleans,
     as_finite_numbers,
     as_numbers,
@@ -30,6 +31,13 @@ FEW_LABELS = 5
 def read_labels(nodes: Table, options: TableOptions, task: Task | None) -> tuple[Task, np.ndarray]:
     """`task` is that of a trained run, whose classes are then the only ones."""
     places = [nodes.place(name) for name in options.label]
+    if (
+        task
+        and len(places) > 1
+        and sorted(map(plain, task.outputs)) == sorted(plain(nodes.names[place]) for place in places)
+    ):
+        places = list(map(nodes.place, task.outputs))
+    nodes = nodes.with_blanks(options.unlabelled or (), places)
     for place in places:
         if nodes.columns[place].null_count == len(nodes):
             raise VecformerError(
@@ -90,7 +98,7 @@ def _meaning(name: str, others: list[str]) -> float | str:
 
 def _words_for_no_label(names: list[str], has_blanks: bool, options: TableOptions) -> set[str]:
     if options.unlabelled is not None:
-        return {name for name in names if name.casefold() in map(str.casefold, options.unlabelled)}
+        return set()
     usual = {name for name in names if name.casefold() in MISSING}
     words = [name for name in set(names) - usual if isinstance(_meaning(name, [name]), str)]
     if not words:
@@ -112,10 +120,11 @@ def _classes(nodes: Table, place: int, options: TableOptions, task: Task | None)
         )
     by_count = [names[code] for code in np.argsort(-counts, kind="stable") if names[code] not in blank]
     classes = list(task.outputs) if task else by_count
-    truths = classes if all(name.casefold() in FALSE + TRUE for name in classes) else []
+    truths = classes if are_truth_words(classes) else []
     spelling: dict[float | str, str] = {}
     for name in classes:
-        spelling.setdefault(_meaning(name, truths), name)
+        if (first := spelling.setdefault(_meaning(name, truths), name)) != name:
+            log.warning("In '%s', %s counts as %s. If they differ, rename one.", column, name, first)
     if not task:
         task = Task.of_classes(
             spelling[key] for key in sorted(spelling, key=lambda key: (isinstance(key, str), key))

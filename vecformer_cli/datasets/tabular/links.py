@@ -23,7 +23,14 @@ def id_column(nodes: Table, name: str | None) -> int:
     if name is not None:
         return nodes.place(name)
     if (place := nodes.find("id", "node_id", "node")) is None:
+        # pandas saves its index, which may be the ids, as a first column without a name.
         place = next(iter(nodes.named_places()), 0)
+        cells = nodes.text(place)
+        if (
+            len(cells.unique()) < len(cells)
+            or pc.any(pc.match_substring_regex(cells, r"^-?\d*[.,]\d{3,}")).as_py()
+        ):
+            place = 0
     log.info("No --id given: using the column '%s'.", nodes.names[place])
     return place
 
@@ -55,7 +62,7 @@ def places_of(names: pa.ChunkedArray, ids: pa.Array) -> np.ndarray:
     return places.fill_null(-1).to_numpy()
 
 
-def _end_columns(edges: Table, options: TableOptions) -> list[int]:
+def end_columns(edges: Table, options: TableOptions) -> list[int]:
     weight = edges.find(options.weight) if options.weight else None
     ends = [None if name is None else edges.place(name) for name in (options.source, options.target)]
     if ends == [None, None] and None not in (usual := [edges.find(*SOURCES), edges.find(*TARGETS)]):
@@ -69,9 +76,11 @@ def _end_columns(edges: Table, options: TableOptions) -> list[int]:
     return [free.pop(0) if place is None else place for place in ends]
 
 
-def with_every_edge(edges: Table, ids: pa.Array | None) -> Table:
+def with_every_edge(edges: Table, ids: pa.Array | None, has_header: bool | None) -> Table:
     """Where the file has no header, its first row is an edge too."""
-    if not edges.may_lack_header or len(edges.named_places()) < len(edges.names):
+    if has_header is not None:
+        return edges if has_header else edges.without_header()
+    if not edges.may_lack_header or 0 not in edges.named_places():
         return edges
     names = edges.names[:2]
     known = (
@@ -84,14 +93,18 @@ def with_every_edge(edges: Table, ids: pa.Array | None) -> Table:
     are_nodes = (places_of(pa.chunked_array([names], pa.large_string()), known.combine_chunks()) >= 0).any()
     is_usual = {plain(name) for name in names} <= {*SOURCES, *TARGETS}
     are_numbers = all(name.isdecimal() for name in names)
+    if ids is None and not (are_nodes or are_numbers or is_usual):
+        log.warning(
+            "Taking %s as the header of %s. If that is an edge, add --set edge_header=false.",
+            ", ".join(names),
+            edges.source,
+        )
     return edges.without_header() if (are_nodes or are_numbers) and not is_usual else edges
 
 
 def ids_in(edges: Table, options: TableOptions) -> pa.Array:
     """For a graph without a table of nodes."""
-    chunks = [
-        chunk for place in _end_columns(edges, options) for chunk in as_text(edges.filled(place)).chunks
-    ]
+    chunks = [chunk for place in end_columns(edges, options) for chunk in as_text(edges.filled(place)).chunks]
     return pc.unique(pa.chunked_array(chunks, pa.large_string()))
 
 
@@ -99,7 +112,7 @@ def adjacency(edges: Table, ids: pa.Array, nodes_source: str, options: TableOpti
     """Sources × targets, without self-loops. It is boolean, or holds weights whose mean is 1."""
     if not len(edges):
         raise VecformerError(f"{edges.source} has no edges. Give one row per edge.")
-    columns = _end_columns(edges, options)
+    columns = end_columns(edges, options)
     with ThreadPoolExecutor(2) as pool:
         source, target = pool.map(lambda place: places_of(edges.filled(place), ids), columns)
     known = (source >= 0) & (target >= 0)

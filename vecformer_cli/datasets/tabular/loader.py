@@ -55,6 +55,11 @@ class Tables(Loader):
             raise nodes.fault(
                 len(ids) - 1, f"'{ids[-1]}' has no edges, and seems to be a row of totals. Delete it"
             )
+        ends = [edges.names[place] for place in links.end_columns(edges, options)]
+        settled = {"id": nodes.names[id_place]} if options.nodes else {}
+        if options.directed and not all(map(str.isdecimal, ends)):
+            settled |= {"source": ends[0], "target": ends[1]}
+        nodes = nodes.with_blanks(options.missing, set(range(len(nodes.names))) - set(reserved))
         del edges
         entries = adjacency.tocoo(copy=False)
         graph = Data(
@@ -67,7 +72,13 @@ class Tables(Loader):
         features = NodeFeatures(nodes, ids, reserved, matrix, adjacency, task, y.numpy(), options)
         pa.default_memory_pool().release_unused()
         return Dataset(
-            task, graph, splits, metrics=metrics_for(task, y.numpy()), fitted_features=features, ids=ids
+            task,
+            graph,
+            splits,
+            metrics=metrics_for(task, y.numpy()),
+            fitted_features=features,
+            ids=ids,
+            settled=settled,
         )
 
     def _read(self) -> tuple[Table, int, Table]:
@@ -78,7 +89,9 @@ class Tables(Loader):
         if options.nodes is None and options.label and self.purpose.reads_labels:
             raise VecformerError("--nodes is missing. Give the table with each node's id and label.")
         if options.nodes is None:
-            edges = links.with_every_edge(read_table(content(options.edges), "the edges"), None)
+            edges = links.with_every_edge(
+                read_table(content(options.edges), "the edges"), None, options.edge_header
+            )
             ids = links.ids_in(edges, options)
             return (
                 Table(f"the nodes of {edges.source}", ["id"], [pa.chunked_array([ids])], range(len(ids))),
@@ -88,4 +101,8 @@ class Tables(Loader):
         nodes = read_table(content(options.nodes), "the nodes")
         place = links.id_column(nodes, options.id)
         edges = read_table(content(options.edges), "the edges")
-        return nodes, place, links.with_every_edge(edges, nodes.columns[place].combine_chunks())
+        return (
+            nodes,
+            place,
+            links.with_every_edge(edges, nodes.columns[place].combine_chunks(), options.edge_header),
+        )

@@ -31,9 +31,11 @@ class TableOptions(Options):
     categorical: Names = ()
     task: Literal["auto", "classification", "regression"] = "auto"
     unlabelled: Names | None = None  # the words that mean no label, if not the usual ones
+    missing: Names = ()  # more words that mean a blank among the features
     dates: Order | None = None
     source: str | None = None
     target: str | None = None
+    edge_header: bool | None = None
     weight: str | None = None
     directed: bool = False
     unknown_nodes: Literal["refuse", "drop"] = "refuse"
