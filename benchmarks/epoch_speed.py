@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from measure import RESULTS, finetune, machine, run_python
+from measure import RESULTS, REUSE_MEMORY, finetune, machine, run_python
 from stock_pyg import CODES, DATASETS, DROPOUT, LAYERS, TOKENS, WIDTH
 
 FLAGS = {
@@ -20,8 +20,6 @@ FLAGS = {
     "graphtrans": "--model graphtrans-gcn --precision fp32 --epochs 6",
 }
 STOCK_PYG, PEER_EPOCHS = Path(__file__).with_name("stock_pyg.py"), 3
-# The peer gets its best case twice: timed with glibc reusing memory, and its peak taken without that.
-REUSE_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 
 
 def compare(name: str, data_dir: Path, peer: Path, rounds: int) -> dict[str, Any]:

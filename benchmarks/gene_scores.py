@@ -34,7 +34,7 @@ def compare(screen: Path, k: int, features: str) -> dict[str, Any]:
 def main(screens: list[Path], out: Path = RESULTS / "gene_scores.jsonl") -> None:
     rows = map(json.loads, out.read_text().splitlines() if out.exists() else [])
     done = {(row["features"], row["screen"], row["k"]): row for row in rows}
-    for features, screen, k in product(FEATURES, screens, (5, 10, 20)):
+    for features, screen, k in [*product(["full"], screens, (5, 10, 20)), *product(["paper"], screens, [5])]:
         if not (row := done.get((features, screen.stem, k))):
             row = {"features": features, "screen": screen.stem, "k": k, **compare(screen, k, features)}
             with out.open("a") as file:

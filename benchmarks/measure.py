@@ -13,17 +13,29 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 RESULTS = Path(__file__).parent / "results"
+REUSE_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}  # a peer's best case in time
 
 
-def run_python(*arguments: object, environment: Mapping[str, str] | None = None) -> dict[str, Any]:
-    """What the program printed, with its wall time and peak resident memory added."""
+def run_python(
+    *arguments: object, environment: Mapping[str, str] | None = None, own_memory: bool = False
+) -> dict[str, Any]:
+    """What the program printed, with its wall time and peak resident memory added.
+
+    `own_memory` adds a sampled peak without the pages of mapped files, which the system can drop.
+    """
     command = [sys.executable, *map(str, arguments)]
     start = time.perf_counter()
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(
             command, stdout=output, stderr=log, env={**os.environ, **(environment or {})}
         )
+        watched, own = psutil.Process(process.pid), 0
+        while own_memory and watched.status() != psutil.STATUS_ZOMBIE:
+            own = max(own, (used := watched.memory_info()).rss - used.shared)
+            time.sleep(0.02)
         _, process.returncode, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         output.seek(0)
@@ -31,7 +43,11 @@ def run_python(*arguments: object, environment: Mapping[str, str] | None = None)
         if process.returncode:
             raise SystemExit(f"{' '.join(command)} failed:\n{log.read()}")
         peak_mb = usage.ru_maxrss >> (20 if sys.platform == "darwin" else 10)
-        return json.load(output) | {"wall_seconds": round(seconds, 1), "peak_mb": peak_mb}
+        return (
+            json.load(output)
+            | {"wall_seconds": round(seconds, 1), "peak_mb": peak_mb}
+            | ({"own_mb": own >> 20} if own_memory else {})
+        )
 
 
 def finetune(*flags: object) -> dict[str, Any]:

@@ -204,3 +204,11 @@ def real_screens():
     if not REAL_SCREENS.is_dir():
         pytest.skip("set VECFORMER_SCREENS to a folder of real screens")
     return sorted(REAL_SCREENS.glob("*.h5ad"))
+
+
+@pytest.fixture(autouse=True)
+def same_threads():
+    """scanpy's and pdex's parallel kernels reset torch's thread count, on which exact repeats depend."""
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)

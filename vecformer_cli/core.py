@@ -116,6 +116,13 @@ class Batch:
     graph_index: Tensor | None = None  # each node's graph, ascending, where there are several
     extras: dict[str, Tensor] = field(default_factory=dict)  # what `Model.prepare` adds
     prior: Prior | None = None
+    # In a part of a large graph. Its edges are then sorted by target, and none is a self-loop.
+    reach: list[tuple[int, int]] | None = (
+        None  # per layer from the last: the first nodes and edges that it needs
+    )
+    degrees: Tensor | None = None  # the weight of all edges into each node, those left out included
+    core: Batch | None = None  # the rows alone with some of their edges, if other nodes lack neighbours
+    encoded: Tensor | None = None  # the encoder's output, if it was computed layer by layer
     cache: dict[Hashable, Any] = field(default_factory=dict, repr=False)
     edge_cache: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 

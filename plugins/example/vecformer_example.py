@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from vecformer_cli.core import Batch
 from vecformer_cli.models.base import Preset
-from vecformer_cli.models.encoders.stack import Stack, StackOptions, neighbours, take
+from vecformer_cli.models.encoders.neighbours import neighbours
+from vecformer_cli.models.encoders.stack import Stack, StackOptions, take
 from vecformer_cli.ops.sparse import aggregate
 
 

@@ -36,9 +36,8 @@ class PerturbationBatches(BatchSource):
 
     def batches(self, subset: Subset, *, training: bool) -> Iterator[Batch]:
         graph, rows = subset
-        rows = rows[torch.randperm(len(rows))] if training else rows
         size = self.options.batch_size or min(max(NODES_PER_STEP // len(graph.x), 1), MOST_PER_STEP)
-        for some in rows.tensor_split(-(-len(rows) // size)):
+        for some in self.shares(rows, size, training=training):
             copies, factors = self._copies_of(graph, len(some))
             is_target = graph.is_target[some]
             x = under_perturbations(copies.x, is_target.to(self.device), factors).flatten(0, 1)

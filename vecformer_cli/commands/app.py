@@ -1,9 +1,11 @@
 """The `vecformer` program: finds its commands in the registry, and turns faults into one message."""
 
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib.metadata import version
 from typing import Annotated, Any
 
@@ -75,13 +77,28 @@ def _root(
     """Train and score graph transformers. To try it on the bundled example: vecformer finetune"""
 
 
+def _team() -> AbstractContextManager[bool]:
+    if "TORCHELASTIC_RUN_ID" not in os.environ:  # not under torchrun, so torch need not be imported
+        return nullcontext(True)
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # DDP's advice is for its caller, not the user
+    from vecformer_cli.training import team
+
+    return team.joined()
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     logger = logging.getLogger("vecformer_cli")
     logger.handlers, logger.propagate = [NoteHandler()], False
-    logger.setLevel(logging.INFO)
+    logger.setLevel(
+        logging.INFO
+        if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0"
+        else logging.ERROR
+    )
     warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")  # PyG's import, on torch 2.14
     try:
-        app(arguments, prog_name="vecformer")
+        with _team() as is_first:
+            if is_first:
+                app(arguments, prog_name="vecformer")
     except (VecformerError, OSError, MemoryError) as error:
         note(f"Error: {str(error) or 'out of memory.'}", "red")
         sys.exit(BAD_INPUT)

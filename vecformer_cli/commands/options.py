@@ -105,7 +105,10 @@ class SharedFlags(DataFlags):
         int | None, option(TRAINING, "Stop after this many epochs without gain; 0: never.")
     ] = None
     lr: Annotated[float | None, option(TRAINING, "Learning rate of this command's last stage.")] = None
-    batch_size: Annotated[int | None, option(TRAINING, "For datasets that train in batches.")] = None
+    batching: Annotated[
+        str | None, option(TRAINING, "For one graph.", metavar="auto|whole|sampled|partitions")
+    ] = None
+    batch_size: Annotated[int | None, option(TRAINING, "Nodes or graphs per step and process.")] = None
     objective: Annotated[str | None, option(TRAINING, "The objective of stage 2.")] = None
     seed: Annotated[int | None, option(TRAINING, "Draws the split, generated data and weights.")] = None
     config: Annotated[Path | None, option(TRAINING, "A TOML file of settings.", metavar="FILE")] = None

@@ -13,6 +13,7 @@ from vecformer_cli.core import Options, VecformerError, Widths
 from vecformer_cli.datasets.base import Dataset, Split
 from vecformer_cli.datasets.drift import describe_drift, profile_of
 from vecformer_cli.ops.sparse import csr_tensor
+from vecformer_cli.ops.spill import BLOCK_ROWS, large_empty
 
 ColumnNames = Mapping[str, Sequence[str]]
 
@@ -98,7 +99,11 @@ class FeatureEncoding:
                 "Give it data with the same columns, or train a new run."
             )
         if not x.is_sparse_csr:
-            return x.float() / divisors
+            return (
+                torch.div(x, divisors, out=large_empty(*x.shape))
+                if x.dtype == torch.float32
+                else x.float() / divisors
+            )
         values = x.values().float() / divisors[x.col_indices()]
         return csr_tensor(x.crow_indices(), x.col_indices(), values, x.shape)
 
@@ -132,11 +137,17 @@ def column_divisors(x: Tensor, seen: Tensor, scale: str) -> Tensor:
     """From the rows that `seen` marks. A column that is zero in all of them is left as it is."""
     if scale == "none" or not seen.any():
         return torch.ones(x.shape[1])
-    values = x.values() * seen.repeat_interleave(x.crow_indices().diff()) if x.is_sparse_csr else x[seen]
-    values, reduction = (values.abs(), "amax") if scale == "max" else (values.double().square(), "sum")
+    measure, reduction = (
+        (torch.abs, "amax") if scale == "max" else (lambda values: values.double().square(), "sum")
+    )
     if x.is_sparse_csr:
+        values = measure(x.values() * seen.repeat_interleave(x.crow_indices().diff()))
         sizes = values.new_zeros(x.shape[1]).scatter_reduce_(0, x.col_indices().long(), values, reduction)
     else:
-        sizes = getattr(values, reduction)(0)
+        blocks = zip(x.split(BLOCK_ROWS), seen.split(BLOCK_ROWS), strict=True)
+        reduce = getattr(torch, reduction)
+        sizes = reduce(
+            torch.stack([reduce(measure(block * marks[:, None]), 0) for block, marks in blocks]), 0
+        )
     divisors = (sizes if scale == "max" else (sizes / seen.sum()).sqrt()).float()
     return divisors.masked_fill(divisors == 0, 1)

@@ -19,7 +19,8 @@ from vecformer_cli.core import Level, Task
 from vecformer_cli.datasets.base import Dataset, Opener, Split, is_labelled, no_labels
 from vecformer_cli.datasets.collection import make_collection, one_hot
 from vecformer_cli.datasets.download import Folder
-from vecformer_cli.datasets.graphs import make_graph, node_numbers
+from vecformer_cli.datasets.graphs import node_numbers
+from vecformer_cli.datasets.mapped import Arrays, converted
 from vecformer_cli.datasets.splits import PARTS, random_split, split_from_arrays
 from vecformer_cli.datasets.structure import structural_features
 from vecformer_cli.files import reading
@@ -99,6 +100,33 @@ def _task(labels: np.ndarray, level: Level) -> tuple[Task, np.ndarray]:
     return Task(kind, tuple(map(str, range(labels.shape[1]))), level), labels.copy("C")  # type: ignore[arg-type]
 
 
+def converted_nodes(name: str, folder: Folder) -> tuple[Task, Data]:
+    """One graph, mapped from the cache."""
+
+    def read() -> Arrays:
+        nodes, edges = (
+            read_part(folder, "raw/num-node-list").item(),
+            read_part(folder, "raw/edge", np.int32).T,
+        )
+        node_numbers([edges.min(), edges.max()], nodes, "raw/edge.csv.gz")
+        has_labels = _has(folder, "node-label")
+        task, y = _task(
+            read_part(folder, "raw/node-label", np.float32) if has_labels else np.full((nodes, 1), np.nan),
+            "node",
+        )
+        if _has(folder, "node-feat"):
+            return task, read_part(folder, "raw/node-feat", np.float32), edges, y
+        if not _has(folder, "edge-feat"):
+            return task, _structure(edges, nodes), edges, y
+        # Each node gets the mean of its edges' features, as is usual on ogbn-proteins.
+        columns = read_part(folder, "raw/edge-feat", np.float32).T
+        sums = [sum(np.bincount(end, weights, nodes) for end in edges) for weights in (None, *columns)]
+        return task, np.stack(sums[1:], 1) / np.maximum(sums[0], 1)[:, None], edges, y
+
+    sources = folder.glob("raw/*") if isinstance(folder, Path) else [Path(str(folder.root.filename))]
+    return converted(name, sources, read)
+
+
 class _OgbFolder(Opener):
     def _labels(self, rows: int) -> tuple[Task, np.ndarray]:
         if self.purpose.task and not self.purpose.reads_labels:
@@ -130,26 +158,10 @@ class OgbNodes(_OgbFolder):
     def load(self, seed: int) -> Dataset:
         folder = Path(self.name)
         with reading(folder, "Mend its files."):
-            nodes = read_part(folder, "raw/num-node-list").item()
-            edges = node_numbers(read_part(folder, "raw/edge").T, nodes, "raw/edge.csv.gz")
-            task, y = self._labels(nodes)
-            if _has(folder, "node-feat"):
-                x = read_part(folder, "raw/node-feat", np.float32)
-            elif _has(
-                folder, "edge-feat"
-            ):  # each node gets the mean of its edges', as usual on ogbn-proteins
-                incidence = sp.csr_array(
-                    (np.ones(edges.size, np.float32), (edges.ravel(), np.tile(np.arange(edges.shape[1]), 2))),
-                    (nodes, edges.shape[1]),
-                )
-                x = (
-                    incidence
-                    @ read_part(folder, "raw/edge-feat", np.float32)
-                    / incidence.sum(1).clip(min=1)[:, None]
-                )
-            else:
-                x = _structure(edges, nodes)
-            return self._dataset(task, make_graph(x, edges, y), seed)
+            task, graph = converted_nodes(folder.name, folder)
+            if self.purpose.task and not self.purpose.reads_labels:
+                task, graph.y = self.purpose.task, no_labels(self.purpose.task, len(graph.x))
+            return self._dataset(task, graph, seed)
 
 
 class OgbGraphs(_OgbFolder):

@@ -105,3 +105,8 @@ MOLECULES = {
     f"ogbg-mol{name}": Source(f"ogbg_mol{name}", _OGB, f"{'lipophilicity' if name == 'lipo' else name}.zip")
     for name in "bace bbbp chembl clintox esol freesolv hiv lipo muv pcba sider tox21 toxcast".split()  # noqa: SIM905
 }
+
+OGB_NODES = {
+    f"ogbn-{name}": Source(f"ogbn_{name}", "https://snap.stanford.edu/ogb/data/nodeproppred", f"{name}.zip")
+    for name in ("arxiv", "products", "proteins")
+}

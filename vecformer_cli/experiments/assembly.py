@@ -9,7 +9,7 @@ from vecformer_cli.datasets.encoding import FeatureEncoding, label_moments
 from vecformer_cli.datasets.splits import choose_split, every_row_as
 from vecformer_cli.experiments.inheritance import Inheritance
 from vecformer_cli.experiments.job import Job
-from vecformer_cli.experiments.memory import require_memory
+from vecformer_cli.experiments.memory import settle_batching
 from vecformer_cli.experiments.plan import Plan
 from vecformer_cli.experiments.sizing import size_to_budget
 from vecformer_cli.experiments.stages import build_trainer
@@ -24,6 +24,7 @@ def assemble(
     device: torch.device,
     parent: Inheritance | None = None,
     verb: Verb = "finetune",
+    processes: int = 1,
 ) -> Job:
     plan.adopt(dataset)
     if verb == "pretrain" and not dataset.splits:
@@ -42,7 +43,7 @@ def assemble(
     with running_on(machine):
         if plan.run.params and not parent:
             size_to_budget(plan, encoding.features, dataset.task)
-        require_memory(plan, dataset, encoding.features, device)
+        settle_batching(plan, dataset, encoding.features, device, processes)
         job = Job(plan, dataset, split, encoding, machine)
         if parent:
             parent.require_fit(job)

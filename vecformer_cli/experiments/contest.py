@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from statistics import mean, median, stdev
+from typing import NamedTuple
 
 import torch
 
@@ -21,12 +23,37 @@ from vecformer_cli.experiments.tuning import run_trials
 from vecformer_cli.experiments.verdict import against_rules, judge
 from vecformer_cli.training import run as runs
 from vecformer_cli.training import study as studies
+from vecformer_cli.training import team
 from vecformer_cli.training.folders import is_vacant
 from vecformer_cli.training.result import Comparison, Entry, Result, Scores
 from vecformer_cli.training.run import Run
 from vecformer_cli.training.study import Study, run_name
 
 log = logging.getLogger(__name__)
+
+
+class _Order(NamedTuple):
+    request: Request
+    path: Path
+    trials: int
+
+
+def _carry_out(order: _Order) -> tuple[Result, int | None]:
+    """The result, and how many MB it took unless it was finished already."""
+    request, path = replace(order.request, device=team.own_device(order.request.device)), order.path
+    if order.trials:
+        best = run_trials(order.request, order.trials, path.with_name(path.name + studies.TUNING_SUFFIX)).best
+        request = replace(request, layers=[*request.layers, Layer.of(best, "ignore")])
+    was_finished = (path / runs.RESULT).exists()
+    with peak_memory(request.device) as peak:
+        result = start_or_resume(request, path)
+    return result, None if was_finished else peak.bytes >> 20
+
+
+def _carry_out_or_leave(order: _Order) -> int | None:
+    with suppress(Exception):  # the first process then meets the fault itself, and records it
+        return _carry_out(order)[1]
+    return None
 
 
 @dataclass(frozen=True)
@@ -75,6 +102,8 @@ class Contest:
 
     def hold(self) -> Comparison:
         field = self.field
+        if team.size() > 1:
+            self._train_in_all_processes()
         for entry in field.standing():
             # All seeds or none: the mean of those that happened to finish would flatter a model.
             with surviving(entry):
@@ -128,8 +157,8 @@ class Contest:
             method,
         )
 
-    def _train(self, entry: Entry, seed: int) -> Result:
-        path, resume = self.path(entry, seed), studies.resume_command(self.folder)
+    def _order(self, entry: Entry, seed: int) -> _Order:
+        resume = studies.resume_command(self.folder)
         request = Request(
             "finetune",
             self.field.layers(entry, seed),
@@ -138,16 +167,23 @@ class Contest:
             self.on_epoch,
             resume,
         )
-        if self.study.trials:
-            folder = path.with_name(path.name + studies.TUNING_SUFFIX)
-            best = run_trials(request, self.study.trials, folder).best
-            request = replace(request, layers=[*request.layers, Layer.of(best, "ignore")])
-        was_finished = (path / runs.RESULT).exists()
-        with peak_memory(self.device) as peak:
-            result = start_or_resume(request, path)
-        if not was_finished:
-            self.study.memory_mb[path.name] = peak.bytes >> 20
+        return _Order(request, self.path(entry, seed), self.study.trials)
+
+    def _train_in_all_processes(self) -> None:
+        """Into the comparison's folder, which all must see. `hold` then finds them finished."""
+        orders = [self._order(entry, seed) for entry in self.field.standing() for seed in self.seeds]
+        for order, megabytes in zip(orders, team.spread(_carry_out_or_leave, orders), strict=True):
+            self._note_memory(order.path, megabytes)
+
+    def _note_memory(self, path: Path, megabytes: int | None) -> None:
+        if megabytes is not None:
+            self.study.memory_mb[path.name] = megabytes
             self.study.save(self.folder)
+
+    def _train(self, entry: Entry, seed: int) -> Result:
+        path = self.path(entry, seed)
+        result, megabytes = _carry_out(self._order(entry, seed))
+        self._note_memory(path, megabytes)
         if not all(self.field.metric in result.metrics.get(split, {}) for split in ("valid", "test")):
             raise VecformerError(
                 f"{self.field.metric} is undefined on the split of seed {seed}. Change --split."

@@ -17,9 +17,11 @@ from vecformer_cli.datasets.splits import choose_split
 from vecformer_cli.experiments.assembly import assemble
 from vecformer_cli.experiments.cost import estimate_seconds
 from vecformer_cli.experiments.plan import Plan, RunOptions, shared_defaults
+from vecformer_cli.experiments.request import is_given
 from vecformer_cli.experiments.settings import Layer, Settings
 from vecformer_cli.experiments.sizing import count_input_parameters, describe_shape, require_free_size
 from vecformer_cli.models.base import count_parameters
+from vecformer_cli.models.presets import BATCHED_DEFAULTS
 from vecformer_cli.training.metrics import load_metric
 from vecformer_cli.training.result import Entry
 
@@ -130,4 +132,18 @@ class Field:
                 entry.input_params = count_input_parameters(job.plan, job.encoding.features, job.task)
                 seconds[entry.name, entry.budget] = estimate_seconds(job)
         self.require_any()
+        chosen = {
+            getattr(self.plan(entry).settings.sections["batches"], "batching", None)
+            for entry in self.standing()
+        }
+        if "batching" not in self._equal and chosen != {None}:
+            # What one model needs, all get.
+            self._equal["batching"] = batching = "sampled" if len(chosen) > 1 else chosen.pop()
+            if batching != "whole":
+                limits = ("epochs", "patience")
+                self._equal |= {
+                    key: BATCHED_DEFAULTS[key] for key in limits if not is_given(key, self._given)
+                }
+                self._plan_all()
+                return self.size_and_time(device)
         return seconds

@@ -1,5 +1,7 @@
-"""Refuses a job that cannot fit in memory, before it starts."""
+"""Chooses between the whole graph and batches by the memory at hand, and refuses what fits neither way."""
 
+import logging
+import math
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,8 +11,13 @@ import torch
 from vecformer_cli.core import VecformerError, Widths
 from vecformer_cli.datasets.base import Dataset
 from vecformer_cli.experiments.plan import Plan
+from vecformer_cli.training.batches import NodeBatchOptions
+from vecformer_cli.training.node_batches import Partitions, Sampled
 
-SMALLEST_WIDTH = 8
+log = logging.getLogger(__name__)
+
+WIDTHS = [2**power for power in range(14, 2, -1)]
+ROOM = 2  # the estimate is a low one, so a choice leaves this factor to spare
 
 
 def free_bytes(device: torch.device) -> int:
@@ -20,41 +27,76 @@ def free_bytes(device: torch.device) -> int:
     free, used = [psutil.virtual_memory().available], process.memory_info()
     # A container, a batch system or ulimit may allow less than the machine has.
     with suppress(OSError, ValueError):
-        free.append(int(Path("/sys/fs/cgroup/memory.max").read_text()) - used.rss)
+        free.append(int(Path("/sys/fs/cgroup/memory.max").read_text()) - used.rss + used.shared)
     with suppress(AttributeError):
         if (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
             free.append(limit - used.vms)
     return min(free)
 
 
-def needed_bytes(nodes: int, edges: int, features: int, width: int, layers: int, codes: int) -> int:
-    """About the least that a whole-graph step takes, from the peaks of the built-in models."""
-    vectors_per_node = 3 + 3 * layers + (12 if codes else 0)
+def needed_bytes(
+    dataset: Dataset, features: int, batches: NodeBatchOptions, width: int, layers: int, codes: int
+) -> int:
+    """About the least that a step takes, from the peaks of the built-in models."""
+    nodes, edges, gathered = len(dataset.graph.x), dataset.graph.num_edges, 0
+    if batches.batching == "partitions":
+        share = min((batches.batch_size or Partitions.default_size) / nodes, 1)
+        nodes, edges = int(nodes * share), int(edges * share**2)
+    elif batches.batching == "sampled":
+        seeds = min(batches.batch_size or Sampled.default_size, nodes)
+        reached = seeds * math.prod(1 + min(fanout, edges // nodes) for fanout in batches.fanouts[:layers])
+        nodes, edges, gathered = seeds, min(reached, edges), min(reached, nodes)
+    vectors = nodes * (3 + 3 * layers + (12 if codes else 0)) + 3 * gathered
     weights = width * (features * (2 if codes else 1) + layers * width)
-    return 4 * nodes * (width * vectors_per_node + 2 * codes) + 64 * edges + 20 * weights
+    return 4 * (vectors * width + 2 * nodes * codes) + 64 * edges + 20 * weights
 
 
-def require_memory(plan: Plan, dataset: Dataset, features: Widths, device: torch.device) -> None:
-    options, free = plan.model_options(), free_bytes(device)
-    if dataset.batch_source != "whole-graph" or "hidden" not in options:
+def settle_batching(
+    plan: Plan, dataset: Dataset, features: Widths, device: torch.device, processes: int = 1
+) -> None:
+    if not isinstance(given := plan.settings.sections["batches"], NodeBatchOptions):
         return
-    graph = (len(dataset.graph.x), dataset.graph.num_edges, features.node)
-    width, layers, codes = options["hidden"], options.get("layers", 1), sum(options.get("codes", ()))
-    if (needed := needed_bytes(*graph, width, layers, codes)) <= free:
+    batches: NodeBatchOptions = given
+    options = plan.model_options()
+    shape = options.get("hidden", 1), options.get("layers", 1), sum(options.get("codes", ()))
+    free = free_bytes(device)
+
+    def need(shape: tuple[int, int, int] = shape, **changes: object) -> int:
+        return needed_bytes(dataset, features.node, batches.model_copy(update=changes), *shape)
+
+    if batches.batching == "auto":
+        reasons = {
+            "as --batch-size is given": batches.batch_size,
+            "so that the processes share the work": processes > 1,
+            f"as the whole graph needs over {_gb(need())} of the {_gb(free)} that are free": ROOM * need()
+            > free,
+        }
+        if reason := next((reason for reason, holds in reasons.items() if holds), None):
+            log.info("Using sampled neighbours, %s. --batching overrides that.", reason)
+        batches = batches.model_copy(update={"batching": "sampled" if reason else "whole"})
+    plan.set_batching(batches.batching)
+    if need() <= free:
         return
-    widths = [2**power for power in range(14, 2, -1) if SMALLEST_WIDTH <= 2**power <= width]
-    ways = {f"--hidden {each}": (each, layers, codes) for each in widths if each >= 32}
-    if codes:
-        ways |= {f"--hidden {each} --codes 32": (each, layers, 64) for each in widths if each >= 32}
-    ways |= {f"--model gcn --layers 2 --hidden {each}": (each, 2, 0) for each in widths}
-    # With room to spare, as the estimate is a low one.
-    fitting = next((flags for flags, shape in ways.items() if 2 * needed_bytes(*graph, *shape) <= free), None)
+    width, layers, codes = shape
+    ways = {
+        "--batching sampled": need(batching="sampled"),
+        "--batching sampled --batch-size 128": need(batching="sampled", batch_size=128),
+    }
+    ways |= {f"--hidden {each}": need((each, layers, codes)) for each in WIDTHS if 32 <= each < width}
+    ways |= {
+        f"--model gcn --layers 2 --hidden {each}": need((each, 2, 0)) for each in WIDTHS if each <= width
+    }
+    fitting = next((flags for flags, needed in ways.items() if ROOM * needed <= free), None)
     raise VecformerError(
-        f"{plan.model_name} needs at least {needed / 2**30:,.1f} GB for {graph[0]:,} nodes and {graph[1]:,} "
-        f"edges, and {free / 2**30:,.1f} GB is free on {device}. "
+        f"{plan.model_name} needs at least {_gb(need())} for {len(dataset.graph.x):,} nodes and "
+        f"{dataset.graph.num_edges:,} edges, and {_gb(free)} is free on {device}. "
         + (
             f"It would fit with {fitting}."
             if fitting
-            else "Even --hidden 8 would not fit: use fewer nodes or features."
+            else "Even --hidden 8 would not fit: use fewer features."
         )
     )
+
+
+def _gb(size: int) -> str:
+    return f"{size / 2**30:,.1f} GB"

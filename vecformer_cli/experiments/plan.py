@@ -13,8 +13,8 @@ from vecformer_cli.datasets.encoding import EncodingOptions
 from vecformer_cli.experiments.settings import Layer, Settings
 from vecformer_cli.models.base import Encoder, EncoderReadout, Model, Preset, Readout
 from vecformer_cli.models.budget import Grow, parse_budget
-from vecformer_cli.models.presets import GRAPH_TASK_DEFAULTS
-from vecformer_cli.training.batches import BatchSource
+from vecformer_cli.models.presets import BATCHED_DEFAULTS, GRAPH_TASK_DEFAULTS
+from vecformer_cli.training.batches import BatchSource, NodeBatchOptions
 from vecformer_cli.training.calibration import CalibrationOptions
 from vecformer_cli.training.loop import reseed
 from vecformer_cli.training.machine import Machine
@@ -96,13 +96,16 @@ class Plan:
         self.dataset_options = settings.resolve("dataset", loader.options_class)
         self.encoding = settings.resolve("features", EncodingOptions)
         self.calibration = settings.resolve("predictions", CalibrationOptions).calibration
-        declared: Mapping[str, Stage] = (preset.whole or self._parts["readout"]).stages
+        self._declared: Mapping[str, Stage] = (preset.whole or self._parts["readout"]).stages
+        self._resolve_stages()
+        self._objectives: dict[str, type[Objective]] = {}
+
+    def _resolve_stages(self) -> None:
         # A bare `lr` or `epochs` means the last stage's.
         self.stages = {
-            name: settings.resolve(name, Stage, stage, bare_keys=name == list(declared)[-1])
-            for name, stage in declared.items()
+            name: self.settings.resolve(name, Stage, stage, bare_keys=name == list(self._declared)[-1])
+            for name, stage in self._declared.items()
         }
-        self._objectives: dict[str, type[Objective]] = {}
 
     @classmethod
     def for_training(cls, layers: Iterable[Layer], verb: Verb) -> Self:
@@ -152,6 +155,15 @@ class Plan:
         self._batch_source: type[BatchSource] = registry.batch_sources.load(dataset.batch_source, BatchSource)
         self.settings.resolve("batches", self._batch_source.options_class)
 
+    def set_batching(self, batching: str) -> None:
+        self.settings.sections["batches"] = self.settings.sections["batches"].model_copy(
+            update={"batching": batching}
+        )
+
+        if batching in ("sampled", "partitions"):
+            self.settings.add_defaults(BATCHED_DEFAULTS)
+            self._resolve_stages()
+
     def model_options(self) -> dict[str, Any]:
         return {key: value for section in self._parts for key, value in self.settings.sections[section]}
 
@@ -182,4 +194,7 @@ class Plan:
 
     def build_batch_source(self, model: Model, machine: Machine) -> BatchSource:
         """That of the dataset which was loaded last."""
-        return self._batch_source(model, machine.device, self.settings.sections["batches"])
+        options, kind = self.settings.sections["batches"], self._batch_source
+        if isinstance(options, NodeBatchOptions) and options.batching not in ("auto", "whole"):
+            kind = registry.batch_sources.load(options.batching, BatchSource)
+        return kind(model, machine.device, options)

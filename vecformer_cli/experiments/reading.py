@@ -9,6 +9,7 @@ from vecformer_cli.core import VecformerError
 from vecformer_cli.datasets.base import Dataset, Split
 from vecformer_cli.datasets.in_memory import FILES
 from vecformer_cli.experiments.job import Job
+from vecformer_cli.experiments.memory import settle_batching
 from vecformer_cli.experiments.plan import Plan
 from vecformer_cli.experiments.request import choose_data_dir, is_given, on_top_of, user_layers
 from vecformer_cli.experiments.settings import Layer, Settings
@@ -44,6 +45,7 @@ class Reading:
         self.split = plan.run.split if given.get("split") else None
         self.machine, self.encoding = Machine(choose_device(gpu), plan.run.precision), saved.encoding()
         self.data_dir = choose_data_dir(data_dir, saved)
+        self._batching_is_given = is_given("batching", layers)
         self._layers, self._reads_labels = layers, reads_labels
 
     def require_classifier(self) -> None:
@@ -66,6 +68,14 @@ class Reading:
         return dataset
 
     def job(self, dataset: Dataset, split: Split) -> Job:
+        # Layer by layer gives the same numbers, so a run that was trained whole can read a larger graph.
+        if (
+            self.is_new_data
+            and getattr(self.plan.settings.sections["batches"], "batching", "") == "whole"
+            and not self._batching_is_given
+        ):
+            self.plan.set_batching("auto")
+            settle_batching(self.plan, dataset, self.encoding.features, self.machine.device)
         job = Job(self.plan, dataset, split, self.encoding, self.machine)
         load_finished_stages(self.run, job)
         if self.run.manifest.command == "finetune":

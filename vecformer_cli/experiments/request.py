@@ -30,6 +30,11 @@ class Request:
     device: torch.device
     on_epoch: OnEpoch | None
     resume_command: str | None = None  # to name after Ctrl-C, if the run is part of something larger
+    processes: int = 1  # that train it together
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the first process shows progress."""
+        return vars(self) | {"on_epoch": None}
 
 
 def user_layers(

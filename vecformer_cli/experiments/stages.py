@@ -2,9 +2,10 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 
-from vecformer_cli.core import Predictions, Stage, VecformerError
+from vecformer_cli.core import Batch, Predictions, Stage, VecformerError
 from vecformer_cli.datasets.base import Dataset
 from vecformer_cli.experiments.job import Job
 from vecformer_cli.training.folders import MANIFEST, damaged
@@ -78,7 +79,12 @@ def _monitor(job: Job, stage: Stage) -> Monitor | None:
     return Monitor(name, lambda: score(job.predict("valid")), metric.higher_is_better)
 
 
-def run_stages(run: Run, job: Job, on_epoch: OnEpoch | None) -> None:
+def run_stages(
+    run: Run,
+    job: Job,
+    on_epoch: OnEpoch | None,
+    with_team: Callable[[StageTrainer], AbstractContextManager[None]],
+) -> None:
     load_finished_stages(run, job)
     records: list[Record] = []
     for name in run.manifest.stages:
@@ -94,6 +100,7 @@ def run_stages(run: Run, job: Job, on_epoch: OnEpoch | None) -> None:
             # Per stage, so that each hands its memory back.
             with (
                 running_on(job.machine),
+                with_team(trainer),
                 tensorboard_log(
                     run.path, job.plan.run.tensorboard, records + trainer.history
                 ) as to_tensorboard,
@@ -114,11 +121,18 @@ def run_stages(run: Run, job: Job, on_epoch: OnEpoch | None) -> None:
         records += trainer.history
 
 
+def epochs_of(job: Job, trainer: StageTrainer) -> Iterator[Record]:
+    def batches() -> Iterable[Batch]:
+        if trainer.objective.uses_labels:
+            return job.source.batches(job.subsets["train"], training=True)
+        return job.source.unlabelled_batches(job.subsets["train"])
+
+    return trainer.epochs(batches, job.plan.run.seed)
+
+
 def _train(run: Run, job: Job, trainer: StageTrainer) -> Iterator[Record]:
     checkpoint_due = 0.0
-    for record in trainer.epochs(
-        lambda: job.source.batches(job.subsets["train"], training=True), job.plan.run.seed
-    ):
+    for record in epochs_of(job, trainer):
         if (now := time.monotonic()) >= checkpoint_due:
             run.write_checkpoint(trainer.state_tensors(), trainer.history)
             checkpoint_due = now + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / CHECKPOINT_SHARE)

@@ -23,12 +23,13 @@ from vecformer_cli.experiments.request import (
 )
 from vecformer_cli.experiments.scoring import summarise
 from vecformer_cli.experiments.stages import OnEpoch, require_same_data, run_stages
+from vecformer_cli.experiments.together import together
 from vecformer_cli.models.base import count_parameters
-from vecformer_cli.training import folders
+from vecformer_cli.training import folders, team
 from vecformer_cli.training.calibration import calibrate
 from vecformer_cli.training.machine import Machine, choose_device, running_on
 from vecformer_cli.training.result import Result
-from vecformer_cli.training.run import DATA, RESULT, DataSummary, Manifest, Run, Verb
+from vecformer_cli.training.run import CALIBRATION, DATA, RESULT, DataSummary, Manifest, Run, Verb
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +69,8 @@ def train(
     if start_from and verb == "pretrain":
         raise VecformerError("Only finetune can start from another run.")
     layers = user_layers(config, flags, {**(settings or {}), **more_settings})
-    request = Request(verb, layers, data_dir, choose_device(gpu), on_epoch)
+    request = Request(verb, layers, data_dir, choose_device(gpu), on_epoch, processes=team.size())
+    resume, force = (True, False) if team.is_restart() else (resume, force)
     source, folder = (Path(path) if path else None for path in (start_from, out))
     if not resume:
         return _start(request, source, folder, force)
@@ -94,7 +96,7 @@ def _start(request: Request, source: Path | None, folder: Path | None, force: bo
     data_dir = choose_data_dir(request.data_dir, parent.run if parent else None)
     dataset = plan.load_dataset(data_dir)
     plan.settings.check_all_used(plan.model_name)
-    job = assemble(plan, dataset, request.device, parent, request.verb)
+    job = assemble(plan, dataset, request.device, parent, request.verb, request.processes)
     manifest = Manifest(
         command=request.verb,
         stages=plan.stages_of(request.verb),
@@ -192,19 +194,22 @@ def _carry_out(run: Run, job: Job, request: Request) -> Result:
     try:
         graph = job.subsets["train"].graph
         log.info(
-            "%s: %s (%s parameters) on %s (%s nodes, %s features), %s",
+            "%s: %s (%s parameters) on %s (%s nodes, %s features), %s, %s%s",
             run.path,
             job.plan.model_name,
             f"{count_parameters(job.model):,}",
             job.plan.data_name,
             *(f"{size:,}" for size in graph.x.shape),
+            job.source,
             job.machine,
+            f", {request.processes} processes" * (request.processes > 1),
         )
-        run_stages(run, job, request.on_epoch)
+        run_stages(run, job, request.on_epoch, together(run, job, request))
         with running_on(job.machine):
             if run.manifest.command == "finetune":
-                job.calibration = calibrate(job.predict("valid"), job.plan.calibration)
-                run.write_calibration(job.calibration)
+                if not (run.path / CALIBRATION).exists():
+                    run.write_calibration(calibrate(job.predict("valid"), job.plan.calibration))
+                job.calibration = run.calibration()
             result = summarise(run, job)
         run.write_result(result)
     except KeyboardInterrupt:

@@ -4,8 +4,9 @@ import json
 import logging
 import shlex
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vecformer_cli.core import VecformerError
 from vecformer_cli.datasets.in_memory import FILES, PLACEHOLDER
@@ -15,11 +16,14 @@ from vecformer_cli.experiments.request import Request, choose_data_dir, note_if_
 from vecformer_cli.experiments.settings import Layer
 from vecformer_cli.experiments.stages import OnEpoch
 from vecformer_cli.files import PathLike, require_writable, writing
-from vecformer_cli.training import folders
+from vecformer_cli.training import folders, team
 from vecformer_cli.training import trials as stored
 from vecformer_cli.training.machine import choose_device
 from vecformer_cli.training.result import Tuning
-from vecformer_cli.training.trials import Search
+from vecformer_cli.training.trials import Search, Trial
+
+if TYPE_CHECKING:
+    from vecformer_cli.experiments.trials import Trials
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +54,7 @@ def tune(
     `out` is a folder, or the TOML file, which then has the folder beside it. Given settings stay fixed.
     """
     folders.require_one_of(resume=resume, force=force)
+    resume, force = (True, False) if team.is_restart() else (resume, force)
     layers = user_layers(config, flags, {**(settings or {}), **more_settings})
     file = Path(out) if out and Path(out).suffix.lower() == ".toml" else None
     folder = file.with_name(f"{file.stem}-tuning") if file else Path(out) if out else None
@@ -65,7 +70,12 @@ def tune(
     require_trial_count(trials)
     note_if_bundled(layers)
     request = Request(
-        "finetune", layers, data_dir or (earlier.data_dir if earlier else None), choose_device(gpu), on_epoch
+        "finetune",
+        layers,
+        data_dir or (earlier.data_dir if earlier else None),
+        choose_device(gpu),
+        on_epoch,
+        processes=team.size(),
     )
     return run_trials(request, trials, folder, file, anew=earlier is None)
 
@@ -96,10 +106,11 @@ def run_trials(
         if anew:
             stored.discard(folder)
         elif not folders.is_vacant(folder):
-            _require_same(Search.open(folder), search, plan, folder)
+            _require_same(earlier := Search.open(folder), search, plan, folder)
+            search.ended = earlier.ended
         search.save(folder)
         try:
-            metric, records, best = runner.run(folder / stored.JOURNAL, trials)
+            best = _search(runner, search, folder)
         except KeyboardInterrupt:
             command = (
                 request.resume_command or f"vecformer tune --resume --out {shlex.quote(str(file or folder))}"
@@ -107,10 +118,37 @@ def run_trials(
             log.warning("Interrupted. Continue with: %s", command)
             raise
         for path in filter(None, (folder / stored.BEST, file)):
-            _write_config(given | best["settings"], path)
+            _write_config(given | best.settings, path)
         search.finished = True
         search.save(folder)
-    return Tuning(folder, file or folder / stored.BEST, metric, best["valid"], best["settings"], records)
+    records = [trial.model_dump(exclude={"curve"}) for trial in search.ended]
+    return Tuning(
+        folder, file or folder / stored.BEST, runner.metric, best.valid or 0, best.settings, records
+    )
+
+
+def _search(runner: "Trials", search: Search, folder: Path) -> Trial:
+    """Runs the trials that are missing, one in each process at a time. Returns the best."""
+    count, processes = search.trials if runner.space else 1, runner.request.processes
+    while (done := len(search.ended)) < count:
+        work, numbers = (
+            partial(runner.run, list(search.ended)),
+            range(done + 1, min(done + processes, count) + 1),
+        )
+        for trial in team.spread(work, numbers) if processes > 1 else map(work, numbers):
+            search.ended.append(trial)
+            tried = ", ".join(f"{name} {value}" for name, value in trial.settings.items()) or "the defaults"
+            outcome = (
+                trial.error
+                or f"valid {runner.metric} {trial.valid:.4f}{', pruned' * (trial.state == 'pruned')}"
+            )
+            log.info(
+                "%s, trial %d of %d (%s): %s", runner.plan.model_name, trial.number, count, tried, outcome
+            )
+        search.save(folder)
+    if not (complete := [trial for trial in search.ended if trial.state == "complete"]):
+        raise VecformerError(f"No trial finished. {search.ended[0].error}")
+    return (max if runner.higher_is_better else min)(complete, key=lambda trial: trial.valid or 0)
 
 
 def _given_settings(request: Request, plan: Plan) -> dict[str, Any]:

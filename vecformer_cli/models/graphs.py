@@ -19,7 +19,9 @@ def graph_sizes(batch: Batch) -> Tensor:
 
 
 def _count_nodes(batch: Batch) -> Tensor:
-    return graph_of_node(batch).bincount()
+    if batch.graph_index is None:  # without waiting for a GPU
+        return batch.edge_index.new_full((1,), batch.num_nodes)
+    return batch.graph_index.bincount()
 
 
 def pool(h: Tensor, batch: Batch, pooling: Pooling) -> Tensor:

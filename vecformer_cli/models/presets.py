@@ -11,12 +11,16 @@ GRAPH_TASK_DEFAULTS = {
     "pretrain": {"epochs": 10, "lr": 1e-3},
 }
 
+# In batches an epoch has tens to hundreds of steps, where on the whole graph it has one.
+BATCHED_DEFAULTS = {"pretrain": {"epochs": 10}, "epochs": 200, "patience": 10}
+
 # Table 5 of the VecFormer paper. Its other datasets have the readout's defaults, 256 and 64x64.
 _TABLE_5 = {
     "chameleon": {"codes": 256, "tokens": "32x32"},
     "squirrel": {"codes": 128, "tokens": "32x32"},
     "cora-ood": {"codes": 64, "tokens": "16x16"},
     "citeseer-ood": {"codes": 64, "tokens": "16x16"},
+    "ogbn-proteins": {"codes": 64, "tokens": "16x16"},
     "twitch": {"codes": 512, "tokens": "64x64"},
 }
 

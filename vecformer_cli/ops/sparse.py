@@ -32,8 +32,10 @@ class SparsePattern:
     @classmethod
     def sort(cls, rows: Tensor, columns: Tensor, shape: tuple[int, int]) -> tuple[SparsePattern, Tensor]:
         """The pattern of the given entries, and the order in which it holds them."""
-        order = rows.argsort(stable=True)
-        return cls(_starts(rows.bincount(minlength=shape[0])), columns[order], shape[1]), order
+        rows, order = rows.sort(stable=True)
+        # Not bincount, which waits for a GPU.
+        starts = torch.searchsorted(rows, torch.arange(shape[0] + 1, device=rows.device))
+        return cls(starts, columns[order], shape[1]), order
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -55,11 +57,23 @@ class SparsePattern:
 
     def select(self, rows: Tensor) -> SparsePattern:
         """The given rows alone, in the given order."""
-        counts = self.counts[rows]
+        starts, entries = self.entries_of(rows)
+        return SparsePattern(starts, self.columns[entries], self.num_columns)
+
+    def entries_of(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Where each of these rows starts among their entries, and those entries' places."""
+        counts = self.row_starts[rows + 1] - self.row_starts[rows]
         starts = _starts(counts)
         shift = (self.row_starts[rows] - starts[:-1]).repeat_interleave(counts)
-        entries = torch.arange(len(shift), device=shift.device) + shift
-        return SparsePattern(starts, self.columns[entries], self.num_columns)
+        return starts, torch.arange(len(shift), device=shift.device) + shift
+
+
+def take_rows(x: Tensor, rows: Tensor) -> Tensor:
+    """Of a dense or a sparse CSR matrix."""
+    if not x.is_sparse_csr:
+        return x.index_select(0, rows)
+    starts, entries = SparsePattern(x.crow_indices(), x.col_indices(), x.shape[1]).entries_of(rows)
+    return csr_tensor(starts, x.col_indices()[entries], x.values()[entries], (len(rows), x.shape[1]))
 
 
 def _starts(counts: Tensor) -> Tensor:

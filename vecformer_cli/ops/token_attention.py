@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from vecformer_cli.ops import token_kernel
+from vecformer_cli.ops.untried import is_turned_on
 
 
 def token_shares(scores: Tensor, a: Tensor, b: Tensor) -> Tensor:
@@ -26,6 +27,8 @@ def token_shares(scores: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """
     if scores.is_cpu and scores.dtype != torch.float64:
         return _Kernel.apply(scores.float(), a.float(), b.float())
+    if scores.is_cuda and is_turned_on("triton"):
+        return token_shares_in_triton(scores, a, b)
     return token_shares_in_torch(scores, a, b)
 
 
@@ -37,6 +40,28 @@ def token_shares_in_torch(scores: Tensor, a: Tensor, b: Tensor) -> Tensor:
     width = scores.shape[1]
     queries, tokens = (F.pad(t, (0, -width % 8))[None, None] for t in (scores, tokens))
     return F.scaled_dot_product_attention(queries, tokens, tokens, scale=1.0)[0, 0, :, :width]
+
+
+def token_shares_in_triton(scores: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return _Triton.apply(*(tensor.float().contiguous() for tensor in (scores, a, b)))
+
+
+class _Triton(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        from vecformer_cli.ops import token_triton  # only torch's CUDA builds bring Triton
+
+        with torch.cuda.device_of(scores):
+            shares, normalisers = token_triton.forward(scores, a, b)
+        ctx.save_for_backward(scores, a, b, shares, normalisers)
+        return shares
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+        from vecformer_cli.ops import token_triton
+
+        return token_triton.backward(*ctx.saved_tensors, grad.contiguous())  # type: ignore[call-arg]
 
 
 def _arrays(*tensors: Tensor) -> list[Any]:

@@ -1,12 +1,12 @@
 """Batch sources: how some rows of a graph reach a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -14,10 +14,13 @@ from vecformer_cli.core import Batch, Configurable, Options
 from vecformer_cli.datasets.base import Subset
 from vecformer_cli.models.base import Model
 from vecformer_cli.models.graphs import graph_of_node, graph_sizes
-from vecformer_cli.ops.sparse import SparsePattern, csr_tensor
+from vecformer_cli.ops.sparse import SparsePattern, take_rows
+from vecformer_cli.training import team
 
 
 class BatchSource(Configurable, ABC):
+    keeps_graph_on_cpu: ClassVar[bool] = False
+
     def __init__(self, model: Model, device: torch.device, options: Any) -> None:
         self.model, self.device, self.options = model, device, options
         # Keyed by identity. Each entry holds its key's object, so that no id is reused.
@@ -31,6 +34,27 @@ class BatchSource(Configurable, ABC):
         sees the same batches.
         """
 
+    def unlabelled_batches(self, subset: Subset) -> Iterable[Batch]:
+        """An epoch of training for an objective that reads no labels."""
+        return self.batches(subset, training=True)
+
+    def shares(self, rows: Tensor, size: int, *, training: bool) -> Sequence[Tensor]:
+        """The rows in parts of at most `size`: in training shuffled, and only this process's parts.
+
+        The parts are equal, so that no epoch ends on a noisy step, and every process gets as many.
+        """
+        if not training:
+            return rows.tensor_split(-(-len(rows) // size))
+        rows, (rank, processes) = rows[torch.randperm(len(rows))], team.place()
+        count = -(-len(rows) // (size * processes)) * processes
+        if processes > 1:  # from here on, each draws its own samples and dropout
+            torch.manual_seed(int(torch.randint(2**62, ())) + rank)
+        rows = rows.repeat(-(-count // len(rows)))[: max(count, len(rows))]  # none is left empty
+        return rows.tensor_split(count)[rank::processes]
+
+    def __str__(self) -> str:
+        return "in batches"
+
     def prepared(self, graph: Data) -> Batch:
         """The whole graph without its labels, moved to the device and prepared by the model once."""
         if id(graph) not in self._graphs:
@@ -38,7 +62,11 @@ class BatchSource(Configurable, ABC):
                 "graph_index": "batch"
             }
             batch = Batch(
-                **{name: graph[key].to(self.device) for name, key in fields.items() if key in graph}
+                **{
+                    name: graph[key].to("cpu" if self.keeps_graph_on_cpu else self.device)
+                    for name, key in fields.items()
+                    if key in graph
+                }
             )
             batch.extras = self.extras(batch)
             self._graphs[id(graph)] = graph, batch
@@ -54,16 +82,33 @@ class BatchSource(Configurable, ABC):
     def per_row(self, graph: Data, rows: Tensor) -> dict[str, Any]:
         """The fields of a batch that have one entry per row."""
         return {
-            key: graph[key][rows].to(self.device) for key in ("y", "environment", "group") if key in graph
+            key: graph[key][rows].to(self.device, non_blocking=True)
+            for key in ("y", "environment", "group")
+            if key in graph
         }
 
 
+class NodeBatchOptions(Options):
+    batching: Literal["auto", "whole", "sampled", "partitions"] = "auto"
+    batch_size: int | None = Field(None, ge=1)
+    fanouts: Annotated[
+        tuple[Annotated[int, Field(ge=1, le=10**6)], ...],
+        BeforeValidator(lambda given: str(given).split(",") if isinstance(given, str | int) else given),
+    ] = Field((15, 10, 5), min_length=1)
+    """Neighbours per node, from the rows outwards."""
+
+
 class WholeGraph(BatchSource):
-    """One batch: the whole graph."""
+    """One batch: the whole graph. Several processes would each take the same step."""
+
+    options_class: ClassVar[type[Options]] = NodeBatchOptions
 
     def __init__(self, model: Model, device: torch.device, options: Any) -> None:
         super().__init__(model, device, options)
         self._batches: dict[int, tuple[Subset, Batch]] = {}
+
+    def __str__(self) -> str:
+        return "whole graph"
 
     def batches(self, subset: Subset, *, training: bool) -> Iterable[Batch]:
         if id(subset) not in self._batches:
@@ -86,39 +131,26 @@ class GraphBatches(BatchSource):
     options_class = GraphBatchOptions
 
     def batches(self, subset: Subset, *, training: bool) -> Iterator[Batch]:
-        rows = subset.rows[torch.randperm(len(subset.rows))] if training else subset.rows
-        # Equal sizes, so that no epoch ends on a noisy step from a few graphs.
-        for some in rows.tensor_split(-(-len(rows) // self.options.batch_size)):
+        for some in self.shares(subset.rows, self.options.batch_size, training=training):
             batch = _select_graphs(self.prepared(subset.graph), some.to(self.device))
             yield replace(batch, **self.per_row(subset.graph, some))
 
 
-def _members(whole: Batch) -> tuple[SparsePattern, SparsePattern, SparsePattern | None]:
-    """Each graph's nodes, each graph's edges, and each node's entries if the features are sparse."""
+def _members(whole: Batch) -> tuple[SparsePattern, SparsePattern]:
+    """Each graph's nodes, and each graph's edges."""
 
     def grouped(group: Tensor) -> SparsePattern:
         members = torch.arange(len(group), device=group.device)
         return SparsePattern.sort(group, members, (len(graph_sizes(whole)), len(group)))[0]
 
-    entries = None
-    if whole.x.is_sparse_csr:
-        count = len(whole.x.values())
-        entries = SparsePattern(whole.x.crow_indices(), torch.arange(count, device=whole.x.device), count)
-    return grouped(graph_of_node(whole)), grouped(graph_of_node(whole)[whole.edge_index[0]]), entries
+    return grouped(graph_of_node(whole)), grouped(graph_of_node(whole)[whole.edge_index[0]])
 
 
 def _select_graphs(whole: Batch, graphs: Tensor) -> Batch:
-    all_nodes, all_edges, all_entries = whole.cached(_members)
-    nodes, edges = all_nodes.select(graphs), all_edges.select(graphs)
-    if all_entries is None:
-        x = whole.x[nodes.columns]
-    else:
-        entries = all_entries.select(nodes.columns)
-        columns, values = whole.x.col_indices()[entries.columns], whole.x.values()[entries.columns]
-        x = csr_tensor(entries.row_starts, columns, values, (len(nodes.columns), whole.x.shape[1]))
-    moved_by = nodes.row_starts[:-1] - all_nodes.row_starts[graphs]
+    nodes, edges = (members.select(graphs) for members in whole.cached(_members))
+    moved_by = nodes.row_starts[:-1] - whole.cached(_members)[0].row_starts[graphs]
     return Batch(
-        x,
+        take_rows(whole.x, nodes.columns),
         whole.edge_index[:, edges.columns] + moved_by[edges.rows],
         rows=torch.arange(len(graphs), device=graphs.device),
         edge_attr=None if whole.edge_attr is None else whole.edge_attr[edges.columns],

@@ -46,7 +46,7 @@ def collect(source: BatchSource, subset: Subset, machine: Machine, read: Callabl
 @torch.no_grad()
 def smoothing_by_layer(source: BatchSource, subset: Subset, machine: Machine) -> list[float]:
     """Each layer's mean average distance, averaged over the graphs that hold the subset."""
-    if not len(subset.rows):
+    if not len(subset.rows) or source.keeps_graph_on_cpu:  # its batches lack most nodes' layers
         return []
     source.model.eval()
     with machine.autocast():

@@ -14,6 +14,9 @@ from torch import Tensor
 from torch_geometric import seed_everything
 
 from vecformer_cli.core import Batch, Stage, VecformerError
+from vecformer_cli.ops.untried import is_turned_on
+from vecformer_cli.training import team
+from vecformer_cli.training.cuda_graph import ReplayedStep
 from vecformer_cli.training.inference import NotFiniteError
 from vecformer_cli.training.machine import Machine
 from vecformer_cli.training.objectives.base import Objective
@@ -62,10 +65,17 @@ class StageTrainer:
             ]
             for group, parameters in objective.parameter_groups().items()
         }
+        # A replayed step must read its rate from the device.
+        replays = machine.device.type == "cuda" and is_turned_on("graphs") and team.size() == 1
+        self._rate = torch.tensor(stage.lr, device=machine.device) if replays else None
+        self._replayed = ReplayedStep(self._take_step, machine.device) if replays else None
         self.optimisers = {
-            group: torch.optim.Adam(parameters, stage.lr, weight_decay=stage.weight_decay, fused=True)
+            group: torch.optim.Adam(
+                parameters, stage.lr, weight_decay=stage.weight_decay, fused=True, capturable=replays
+            )
             for group, parameters in self.groups.items()
         }
+        self._averaging: dict[str, Callable[[Tensor], Tensor]] = {}
 
     @property
     def finished(self) -> bool:
@@ -75,6 +85,8 @@ class StageTrainer:
 
     def epochs(self, batches: Callable[[], Iterable[Batch]], seed: int) -> Iterator[Record]:
         """Train to the end, pausing after each epoch. The model is left with the best weights."""
+        if team.place()[1] > 1:
+            self._averaging = {group: team.averaging(parameters) for group, parameters in self.groups.items()}
         while not self.finished:
             epoch = len(self.history) + 1
             reseed(seed, self.name, epoch)
@@ -90,27 +102,31 @@ class StageTrainer:
 
     def _set_rate(self, epoch: int) -> None:
         cosine = (1 + math.cos(math.pi * (epoch - 1) / self.stage.epochs)) / 2
+        rate = self.stage.lr * (cosine if self.stage.schedule == "cosine" else 1)
         for optimiser in self.optimisers.values():
-            optimiser.param_groups[0]["lr"] = self.stage.lr * (
-                cosine if self.stage.schedule == "cosine" else 1
-            )
+            optimiser.param_groups[0]["lr"] = rate if self._rate is None else self._rate.fill_(rate)
 
     def _train(self, batches: Iterable[Batch]) -> dict[str, float]:
         self.objective.train()
         logged = defaultdict(list)
         for batch in batches:
-            losses = self.objective(batch)
-            while step := self._next_loss(losses):
-                group, loss = step
-                self.optimisers[group].zero_grad()
-                loss.backward(inputs=self.groups[group])
-                self.optimisers[group].step()
-                logged["loss" if group == next(iter(self.groups)) else f"{group}_loss"].append(loss.detach())
-            for name, value in self.objective.logged.items():
+            for name, value in (self._replayed or self._take_step)(batch).items():
                 logged[name].append(value)
-            self.objective.logged.clear()
         # The epoch's first wait for the device.
-        return {name: float(torch.stack(values).float().mean()) for name, values in logged.items()}
+        means = {name: float(torch.stack(values).float().mean()) for name, values in logged.items()}
+        return team.agree_on(self.objective, means) if self._averaging else means
+
+    def _take_step(self, batch: Batch) -> dict[str, Tensor]:
+        losses, logged = self.objective(batch), {}
+        while step := self._next_loss(losses):
+            group, loss = step
+            self.optimisers[group].zero_grad()
+            (self._averaging[group](loss) if self._averaging else loss).backward(inputs=self.groups[group])
+            self.optimisers[group].step()
+            logged["loss" if group == next(iter(self.groups)) else f"{group}_loss"] = loss.detach()
+        logged |= self.objective.logged
+        self.objective.logged.clear()
+        return logged
 
     def _next_loss(self, losses: Iterator[tuple[str, Tensor]]) -> tuple[str, Tensor] | None:
         with self.machine.autocast():  # the forward pass alone
@@ -125,7 +141,8 @@ class StageTrainer:
     def _validate(self, epoch: int) -> Record:
         if self.monitor is None:
             return {"best_epoch": epoch}
-        key, score = f"valid_{self.monitor.name}", self.monitor.score()
+        key, score = f"valid_{self.monitor.name}", 0.0 if team.place()[0] else self.monitor.score()
+        score = team.from_first(score) if self._averaging else score
         if self.history:
             best_epoch = self.history[-1]["best_epoch"]
             gain = score - self.history[best_epoch - 1][key]

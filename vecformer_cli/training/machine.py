@@ -27,7 +27,9 @@ class Machine:
         return self.precision == "bf16"  # `auto` is fp32: bf16 has not been shown to cost no accuracy
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
+        return torch.autocast(
+            self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=self.device.type == "cpu"
+        )
 
     def __str__(self) -> str:
         return f"{self.device}, {'bf16' if self.bf16 else 'fp32'}"
@@ -58,7 +60,8 @@ def running_on(machine: Machine) -> Iterator[None]:
     except RuntimeError as error:
         if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
             raise VecformerError(
-                f"Out of memory on {machine.device}. Lower --hidden, --codes or --layers."
+                f"Out of memory on {machine.device}. Add --batching sampled, or lower --batch-size or "
+                "--hidden."
             ) from error
         raise
 

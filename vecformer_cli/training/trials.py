@@ -1,7 +1,7 @@
-"""The folder of a tuning: what was asked for, Optuna's journal of the trials, and the best settings."""
+"""The folder of a tuning: what was asked for, the trials so far, and the best settings."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -10,7 +10,16 @@ from vecformer_cli.training import folders
 from vecformer_cli.training.folders import TUNING
 from vecformer_cli.training.storage import write_json
 
-JOURNAL, BEST = "trials.jsonl", "best.toml"
+BEST = "best.toml"
+
+
+class Trial(BaseModel):
+    number: int
+    settings: dict[str, Any]
+    state: Literal["complete", "pruned", "fail"] = "complete"
+    valid: float | None = None
+    curve: list[float] = []  # its best score so far, at even steps
+    error: str | None = None
 
 
 class Search(BaseModel):
@@ -20,6 +29,7 @@ class Search(BaseModel):
     fingerprint: str
     data_dir: Path | None
     trials: int
+    ended: list[Trial] = []
     finished: bool = False
 
     @classmethod
@@ -44,5 +54,5 @@ def newest_unfinished() -> Path:
 
 
 def discard(folder: Path) -> None:
-    for name in (TUNING, JOURNAL, BEST):
+    for name in (TUNING, BEST):
         (folder / name).unlink(missing_ok=True)

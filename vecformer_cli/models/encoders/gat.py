@@ -13,7 +13,8 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from vecformer_cli.core import Batch
-from vecformer_cli.models.encoders.stack import Stack, StackOptions, edge_weights, neighbours, take
+from vecformer_cli.models.encoders.neighbours import edge_weights, neighbours
+from vecformer_cli.models.encoders.stack import Stack, StackOptions, take
 from vecformer_cli.ops.dense import linear
 from vecformer_cli.ops.sparse import aggregate, row_softmax
 

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from vecformer_cli.core import Batch
-from vecformer_cli.models.encoders.stack import Stack, edge_weights, neighbours, take
+from vecformer_cli.models.encoders.neighbours import degrees_with_self_loops, edge_weights, neighbours
+from vecformer_cli.models.encoders.stack import Stack, take
 from vecformer_cli.ops.dense import Linear
-from vecformer_cli.ops.sparse import aggregate, row_sums
+from vecformer_cli.ops.sparse import aggregate
 
 
 class GCNConvolution(nn.Module):
@@ -24,9 +25,7 @@ class GCNConvolution(nn.Module):
 
 
 def _normalised_weights(batch: Batch, nodes: Tensor | None, dtype: torch.dtype) -> Tensor:
-    degrees = row_sums(
-        neighbours(batch, None, self_loops=True), edge_weights(batch, None, self_loops=True).to(dtype)
-    )
+    degrees = degrees_with_self_loops(batch, dtype)
     scale = take(degrees.rsqrt(), batch.extras.get("sender"))  # a message has the degree of its sender
     edges = neighbours(batch, nodes, self_loops=True)
     return take(scale, nodes)[edges.rows] * scale[edges.columns] * edge_weights(batch, nodes, self_loops=True)

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from vecformer_cli.core import Batch
+from vecformer_cli.models.encoders.neighbours import edge_weights, neighbours
 from vecformer_cli.models.encoders.norms import NORMS
-from vecformer_cli.models.encoders.stack import Stack, edge_weights, neighbours, take
+from vecformer_cli.models.encoders.stack import Stack, take
 from vecformer_cli.ops.dense import Linear
 from vecformer_cli.ops.sparse import aggregate
 

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from vecformer_cli.core import Batch
-from vecformer_cli.models.encoders.stack import Stack, edge_weights, neighbours, take
+from vecformer_cli.models.encoders.neighbours import edge_weights, neighbours
+from vecformer_cli.models.encoders.stack import Stack, take
 from vecformer_cli.ops.dense import Linear
 from vecformer_cli.ops.sparse import aggregate, row_sums
 

@@ -21,7 +21,6 @@ from vecformer_cli.models.encoders.norms import NORMS
 from vecformer_cli.models.encoders.virtual_node import VirtualNode
 from vecformer_cli.models.features import project_features
 from vecformer_cli.ops.dense import Dropout, Linear
-from vecformer_cli.ops.sparse import SparsePattern
 
 
 class WidthOptions(Options):
@@ -59,6 +58,14 @@ class Stack(Encoder):
         """One layer, called as `layer(h, batch, nodes)`: from every node's vector to those of `nodes`."""
 
     def forward(self, batch: Batch, nodes: Tensor | None = None) -> Tensor:
+        if batch.encoded is not None:
+            return take(batch.encoded, nodes)
+        if batch.reach and nodes is batch.rows and not self.virtual_node:
+            h = project_features(batch, self.input.weight, self.input.bias)
+            for depth in range(self.options.layers):
+                block = block_of(batch, self.options.layers - 1 - depth)
+                h = self.layer(depth, h, block, block.rows)
+            return h
         # The last layer computes only the nodes that are read. That takes a sorted subgraph, which pays
         # for the batch's own rows, where it is reused. BatchNorm's statistics need every node.
         narrow = nodes is batch.rows and self.options.norm != "batch"
@@ -101,41 +108,21 @@ def _with_message_nodes(batch: Batch) -> Batch:
     return Batch(every.new_empty(len(every), 0), torch.stack([added, targets]), real, extras=extras)
 
 
+def block_of(batch: Batch, layers_after: int) -> Batch:
+    """What one layer needs of a part of a large graph. Its rows are the nodes that later layers read."""
+    assert batch.reach and batch.degrees is not None
+    reach = [*batch.reach[layers_after:], *[(batch.num_nodes, batch.edge_index.shape[1])] * 2]
+    (targets, edges), (sources, _) = reach[:2]
+    return Batch(
+        batch.degrees.new_empty(sources, 0),
+        batch.edge_index[:, :edges],
+        torch.arange(targets, device=batch.edge_index.device),
+        edge_weight=None if batch.edge_weight is None else batch.edge_weight[:edges],
+        extras={name: values[:sources] for name, values in batch.extras.items()},
+        reach=reach[:1],
+        degrees=batch.degrees[:sources],
+    )
+
+
 def take(h: Tensor, nodes: Tensor | None) -> Tensor:
     return h if nodes is None else h.index_select(0, nodes)
-
-
-def neighbours(batch: Batch, nodes: Tensor | None, *, self_loops: bool) -> SparsePattern:
-    """Row i lists the sources of the edges into `nodes[i]`; with `self_loops`, the node itself just once."""
-    return batch.cached_for_edges(_neighbours, nodes, self_loops)
-
-
-def edge_weights(batch: Batch, nodes: Tensor | None, *, self_loops: bool) -> Tensor:
-    """One per entry of `neighbours`. It is 1 for an added self-loop, and in a graph without weights."""
-    return batch.cached_for_edges(_edge_weights, nodes, self_loops)
-
-
-def _edge_weights(batch: Batch, nodes: Tensor | None, self_loops: bool) -> Tensor:
-    if batch.edge_weight is None:
-        return torch.ones_like(neighbours(batch, nodes, self_loops=self_loops).columns, dtype=torch.float32)
-    weights, (sources, targets) = batch.edge_weight, batch.edge_index
-    if self_loops:
-        kept, every = sources != targets, torch.arange(batch.num_nodes, device=targets.device)
-        weights, targets = (
-            torch.cat([weights[kept], torch.ones_like(every)]),
-            torch.cat([targets[kept], every]),
-        )
-    entries = SparsePattern.sort(
-        targets, torch.arange(len(targets), device=targets.device), (batch.num_nodes, len(targets))
-    )[0]
-    return weights[(entries if nodes is None else entries.select(nodes)).columns]
-
-
-def _neighbours(batch: Batch, nodes: Tensor | None, self_loops: bool) -> SparsePattern:
-    if nodes is not None:
-        return neighbours(batch, None, self_loops=self_loops).select(nodes)
-    edges = batch.edge_index
-    if self_loops:
-        loops = torch.arange(batch.num_nodes, device=edges.device).expand(2, -1)
-        edges = torch.cat([edges[:, edges[0] != edges[1]], loops], 1)
-    return SparsePattern.sort(edges[1], edges[0], (batch.num_nodes, batch.num_nodes))[0]

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from vecformer_cli.core import Batch, Options, Task, VecformerError, Widths
 from vecformer_cli.models.base import EncoderReadout, Model
-from vecformer_cli.models.encoders.stack import neighbours
+from vecformer_cli.models.encoders.neighbours import neighbours
 from vecformer_cli.models.features import project_features
 from vecformer_cli.models.graphs import graph_of_node, graph_sizes
 from vecformer_cli.models.quantiser import Quantiser
@@ -66,7 +66,10 @@ class Reconstruction(Objective):
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         options: ReconstructionOptions = self.options
         encoder, quantiser = map(self.model.get_submodule, ("encoder", "readout.quantiser"))
-        h, f, s, g, feature_assignment, structure_assignment = quantiser(encoder(batch))
+        h, f, s, g, feature_assignment, structure_assignment = quantiser(
+            encoder(batch, batch.rows if batch.core else None)
+        )
+        batch = batch.core or batch
         self.log(**code_use("feature", feature_assignment), **code_use("structure", structure_assignment))
         y_hat, h_hat = self.structure_decoder(s).float(), self.graph_decoder(g).float()
         with torch.autocast(h.device.type, enabled=False):  # these losses subtract nearly equal numbers

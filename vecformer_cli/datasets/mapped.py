@@ -1,0 +1,98 @@
+"""A large graph, converted once into arrays that are mapped into memory.
+
+Its edges are sorted by target, so that `edge_index` is also the CSR of each node's incoming edges.
+"""
+
+import hashlib
+import json
+import logging
+import shutil
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import scipy.sparse as sp
+import torch
+from pydantic import TypeAdapter
+from torch_geometric.data import Data
+
+from vecformer_cli.core import Task
+from vecformer_cli.datasets.base import Dataset, Opener
+from vecformer_cli.datasets.download import cache_dir
+from vecformer_cli.datasets.graphs import require_finite
+from vecformer_cli.datasets.splits import random_split
+from vecformer_cli.files import reading, writing
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION, ABOUT = 1, "graph.json"
+
+Arrays = tuple[Task, np.ndarray, np.ndarray, np.ndarray]  # with the features, 2 × E edges and labels
+
+
+def write_mapped(folder: Path, task: Task, x: np.ndarray, edges: np.ndarray, y: np.ndarray) -> None:
+    """Undirected, without self-loops or repeated edges. The folder appears whole or not at all."""
+    if len(x) != len(y):
+        raise ValueError(f"there are {len(y)} labels for {len(x)} rows of features")
+    with writing(folder) as draft:
+        draft.mkdir()
+        np.save(draft / "x.npy", require_finite(x))
+        np.save(draft / "y.npy", y)
+        links = sp.csr_array((edges[0] != edges[1], tuple(edges)), (len(x), len(x)))
+        links = links + links.T
+        edge_index = np.lib.format.open_memmap(draft / "edge_index.npy", "w+", np.int64, (2, links.nnz))
+        edge_index[0] = links.indices
+        edge_index[1] = np.arange(len(x), dtype=links.indices.dtype).repeat(np.diff(links.indptr))
+        edge_index.flush()
+        about = {"format_version": FORMAT_VERSION, "task": TypeAdapter(Task).dump_python(task)}
+        (draft / ABOUT).write_text(json.dumps(about))
+
+
+def read_mapped(folder: Path) -> tuple[Task, Data]:
+    with reading(folder, "Delete it, and convert the graph again."):
+        about = json.loads((folder / ABOUT).read_bytes())
+        if about["format_version"] > FORMAT_VERSION:
+            raise ValueError("a newer vecformer wrote it")
+        # Copy on write, so that nothing can change the files.
+        x, edge_index, y = (
+            torch.from_numpy(np.load(folder / f"{name}.npy", "c")) for name in ("x", "edge_index", "y")
+        )
+        if len(x) != len(y) or (
+            edge_index.numel() and not 0 <= edge_index.min() <= edge_index.max() < len(x)
+        ):
+            raise ValueError("its arrays do not belong together")
+        return TypeAdapter(Task).validate_python(about["task"]), Data(x, edge_index, y=y)
+
+
+def converted(name: str, sources: Iterable[Path], read: Callable[[], Arrays]) -> tuple[Task, Data]:
+    """From the cache, unless one of the `sources` has changed since."""
+    files = sorted(source.resolve() for source in sources)
+    place = _digest(FORMAT_VERSION, files)
+    state = _digest([(file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+    folder = cache_dir() / "converted" / f"{name}-{place}-{state}"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder.parent / f"{place}.lock"):
+        if not folder.exists():
+            for outdated in folder.parent.glob(f"*-{place}-*"):
+                shutil.rmtree(outdated)
+            log.info("Converting %s, once, into %s", name, folder)
+            write_mapped(folder, *read())
+    return read_mapped(folder)
+
+
+def _digest(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, default=str).encode()).hexdigest()[:12]
+
+
+class MappedOpener(Opener):
+    """A folder that `write_mapped` made."""
+
+    @staticmethod
+    def claims(path: Path) -> bool:
+        return (path / ABOUT).is_file() and (path / "edge_index.npy").is_file()
+
+    def load(self, seed: int) -> Dataset:
+        task, graph = read_mapped(Path(self.name))
+        return Dataset(task, graph, {"random": random_split(graph.y, seed, train=0.5, valid=0.25)})
