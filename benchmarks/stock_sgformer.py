@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch_geometric.loader import RandomNodeLoader
 from torch_geometric.nn.models import SGFormer
+from torch_geometric.transforms import ToSparseTensor
 
 from vecformer_cli.datasets.mapped import read_mapped
 
@@ -30,12 +31,14 @@ def time_epoch(folder: str, width: str, batch_size: str) -> dict[str, float]:
     )
     optimiser = torch.optim.Adam(model.parameters())
     # Cutting the batches is left out of its time, though not out of ours.
-    batches = list(RandomNodeLoader(graph, -(-len(graph.y) // int(batch_size)), shuffle=True))
+    # A sparse adjacency is PyG's faster path.
+    parts = RandomNodeLoader(graph, -(-len(graph.y) // int(batch_size)), shuffle=True)
+    batches = list(map(ToSparseTensor(layout=torch.sparse_csr), parts))
     for some in (batches[:1] * 2, batches):  # the first steps warm up
         start = time.perf_counter()
         for batch in some:
             optimiser.zero_grad()
-            out = model(batch.x, batch.edge_index, torch.zeros(len(batch.x), dtype=torch.long))
+            out = model(batch.x, batch.adj_t, torch.zeros(len(batch.x), dtype=torch.long))
             F.nll_loss(out[batch.train], batch.y[batch.train]).backward()
             optimiser.step()
     return {"seconds_per_epoch": time.perf_counter() - start}

@@ -169,7 +169,7 @@ def test_the_memory_at_hand_decides_and_the_command_says_so(cli, monkeypatch):
     monkeypatch.setattr(memory, "free_bytes", lambda device: 14 << 20)
     assert "would fit with --batching sampled" in cli.error(*arguments, "--batching", "whole")
     for outcome in (cli(*arguments), cli("predict", "run", "--dataset", "graph.npz")):
-        assert outcome.code == 0 and "Using sampled neighbours, as the whole graph needs" in outcome.stderr
+        assert outcome.code == 0 and "Working in batches, as the whole graph needs" in outcome.stderr
 
 
 class Waits(TorchDispatchMode):

@@ -72,7 +72,7 @@ def settle_batching(
             > free,
         }
         if reason := next((reason for reason, holds in reasons.items() if holds), None):
-            log.info("Using sampled neighbours, %s. --batching overrides that.", reason)
+            log.info("Working in batches, %s. --batching overrides that.", reason)
         batches = batches.model_copy(update={"batching": "sampled" if reason else "whole"})
     plan.set_batching(batches.batching)
     if need() <= free:

@@ -19,6 +19,7 @@ from vecformer_cli.files import PathLike, require_writable, writing
 from vecformer_cli.models.base import EncoderReadout
 from vecformer_cli.models.encoders.stack import take
 from vecformer_cli.models.graphs import pool
+from vecformer_cli.ops.spill import BLOCK_ROWS
 from vecformer_cli.tables import require_table_format, write_table
 from vecformer_cli.training.inference import collect
 from vecformer_cli.training.machine import running_on
@@ -111,27 +112,29 @@ def _on_every_row(reading: Reading, out: PathLike | None, force: bool) -> tuple[
 
 def _with_ids(job: Job, table: pd.DataFrame) -> pd.DataFrame:
     ids = job.dataset.ids
-    return pd.concat(
-        [pd.Series(np.arange(len(table)) if ids is None else ids.to_pandas(), name="id"), table], axis=1
-    )
+    table.insert(0, "id", np.arange(len(table)) if ids is None else ids.to_pandas())
+    return table
 
 
 def _columns(predictions: Predictions) -> pd.DataFrame:
-    task, logits = predictions.task, predictions.logits.double()
+    task, logits = predictions.task, predictions.logits
     names = np.array(task.outputs, object)
     if task.kind == "regression":
         return pd.DataFrame(
             logits.numpy(), columns=["prediction"] if len(names) == 1 else "prediction_" + names
         )
+    # Column by column, as pandas and Arrow hold it, so that this is its only copy.
+    p = torch.empty(logits.shape[::-1], dtype=torch.float64).T
+    for out, block in zip(p.split(BLOCK_ROWS), logits.split(BLOCK_ROWS), strict=True):
+        out[:] = block.double().softmax(1) if task.has_classes else block.double().sigmoid()
     if task.has_classes:
-        p = logits.softmax(1).numpy()
-        prediction, confidence = names[logits.argmax(1).numpy()], p.max(1)
+        prediction, confidence = names[logits.argmax(1).numpy()], p.amax(1)
     else:  # the labels that apply, and the probability that all of the answers are right
-        p = logits.sigmoid().numpy()
-        prediction, confidence = ["|".join(names[row]) for row in p > 0.5], np.maximum(p, 1 - p).prod(1)
-    return pd.DataFrame(
-        {"prediction": prediction, "confidence": confidence, **dict(zip("p_" + names, p.T, strict=True))}
-    )
+        prediction, confidence = ["|".join(names[row]) for row in (p > 0.5).numpy()], p.maximum(1 - p).prod(1)
+    table = pd.DataFrame(p.numpy(), columns="p_" + names, copy=False)
+    table.insert(0, "prediction", prediction)
+    table.insert(1, "confidence", confidence.numpy())
+    return table
 
 
 def _hidden(job: Job, batch: Batch) -> Tensor:

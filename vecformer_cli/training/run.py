@@ -166,7 +166,9 @@ class Run:
         return self._read(SPLIT)[0].get("keys")
 
     def calibration(self) -> Calibration:
-        with reading_saved(self.path, CALIBRATION, f"Delete it, and write it anew with: {self.resume_command}"):
+        with reading_saved(
+            self.path, CALIBRATION, f"Delete it, and write it anew with: {self.resume_command}"
+        ):
             return Calibration(**self._read(CALIBRATION)[0])
 
     def write_calibration(self, calibration: Calibration) -> None:
