@@ -18,6 +18,7 @@ from torch_geometric.data import Data
 from vecformer_cli import experiments
 from vecformer_cli.core import Batch, Task, Widths
 from vecformer_cli.datasets.base import Subset
+from vecformer_cli.datasets.mapped import write_mapped
 from vecformer_cli.experiments import memory
 from vecformer_cli.experiments.plan import Plan
 from vecformer_cli.experiments.settings import Layer
@@ -278,3 +279,31 @@ def test_pokec_leaves_out_the_unlabelled(cli):
         25,
         25,
     ] and dataset.task.kind == "binary"
+
+
+def test_an_own_converted_graph_and_batches_after_whole_pretraining(cli):
+    x, y, edges = generated_arrays().values()
+    write_mapped(
+        Path("graph"),
+        Task.of_classes("abc"),
+        x,
+        edges.T,
+        np.where(np.arange(150) < 15, y, -1).astype(np.int8),
+    )
+    cli.json("pretrain", "--dataset", "graph", *SMALL[:8], "--out", "codes")
+    outcome = cli("finetune", "--from", "codes", "--batch-size", 16, "--epochs", 1, "--out", "run")
+    assert outcome.code == 0 and "sampled neighbours" in outcome.stderr
+    job = experiments.reopen("run")[1]
+    assert (
+        sum(len(batch.rows) for batch in job.source.unlabelled_batches(job.subsets["train"])) > 60
+    )  # for 7 labels
+
+
+def test_a_comparison_keeps_its_batching_when_it_resumes(cli, graph, monkeypatch):
+    monkeypatch.setattr(memory, "ROOM", 10**9)
+    arguments = ("--models", "gcn", "--hidden", 8, "--seeds", 1, "--patience", 1, "--out", "study")
+    result = cli.json("compare", "--dataset", graph, *arguments)
+    settings = experiments.reopen("study/gcn-seed0")[0].manifest.settings
+    assert (settings["batches"]["batching"], settings["finetune"]["epochs"]) == ("sampled", 200)
+    monkeypatch.setattr(memory, "ROOM", 1)
+    assert cli.json("compare", "--resume", "--out", "study") == result

@@ -54,19 +54,20 @@ def torchrun(*arguments):
 
 def in_each_process():
     take_step, rank, steps = StageTrainer._take_step, int(os.environ["RANK"]), []
+    is_first_attempt = os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"
     stages.CHECKPOINT_SECONDS, stages.CHECKPOINT_SHARE = 0, float("inf")
 
     def watched(trainer, batch):
         if (
             rank
             and Path("killed/metrics.jsonl").exists()
-            and not team.is_restart()
+            and is_first_attempt
             and (trainer.name, len(trainer.history)) == ("finetune", 2)
         ):
             os.kill(os.getpid(), signal.SIGKILL)
         before = {name: value.clone() for name, value in trainer.objective.model.state_dict().items()}
         logged = take_step(trainer, batch)
-        if not steps and not team.is_restart():
+        if not steps and is_first_attempt:
             steps.append(
                 (before, batch, [parameter.grad for parameter in trainer.objective.model.parameters()])
             )
@@ -75,7 +76,7 @@ def in_each_process():
 
     StageTrainer._take_step = watched
     with team.joined() as is_first:
-        if is_first and not team.is_restart():
+        if is_first and is_first_attempt:
             experiments.finetune(out="plain", **SETTINGS | PLAIN)
             experiments.finetune(out="whole", **SETTINGS)
             experiments.compare(
@@ -83,7 +84,7 @@ def in_each_process():
             )
             experiments.tune(out="tuning", trials=3, model="gcn", dataset="graph.npz", hidden=8, epochs=3)
         if is_first:
-            experiments.finetune(out="killed", **SETTINGS)
+            experiments.finetune(out="killed", resume=True, **SETTINGS)
 
 
 @pytest.fixture(scope="module")

@@ -36,6 +36,9 @@ def write_mapped(folder: Path, task: Task, x: np.ndarray, edges: np.ndarray, y: 
     """Undirected, without self-loops or repeated edges. The folder appears whole or not at all."""
     if len(x) != len(y):
         raise ValueError(f"there are {len(y)} labels for {len(x)} rows of features")
+    y = y.astype(np.int64) if task.has_classes else y.astype(np.float32).reshape(len(y), len(task.outputs))
+    if task.has_classes and not -1 <= y.min() <= y.max() < len(task.outputs):
+        raise ValueError(f"the labels must be from 0 to {len(task.outputs) - 1}, or -1 for none")
     with writing(folder) as draft:
         draft.mkdir()
         np.save(draft / "x.npy", require_finite(x))

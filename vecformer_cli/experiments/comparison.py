@@ -15,7 +15,7 @@ from vecformer_cli.experiments.settings import Layer
 from vecformer_cli.experiments.stages import OnEpoch
 from vecformer_cli.experiments.tuning import require_trial_count
 from vecformer_cli.models.budget import parse_budget
-from vecformer_cli.training import folders, team
+from vecformer_cli.training import folders
 from vecformer_cli.training import study as studies
 from vecformer_cli.training.machine import choose_device
 from vecformer_cli.training.result import Comparison
@@ -47,7 +47,6 @@ def compare(
     The other arguments are those of `finetune`. A setting goes to every model that has it.
     """
     folders.require_one_of(resume=resume, force=force)
-    resume, force = (True, False) if team.is_restart() else (resume, force)
     if seeds is not None and not 1 <= seeds <= MOST_SEEDS:
         raise VecformerError(f"--seeds is a count from 1 to {MOST_SEEDS}, not {seeds}.")
     layers = user_layers(config, flags, {**(settings or {}), **more_settings})
@@ -84,6 +83,7 @@ def compare(
         memory_mb=earlier.memory_mb if earlier else {},
     )
     seconds = field.size_and_time(device)
+    study.layers.append(field.settled)
     folder = folder or folders.new_numbered(Path(field.data_name).stem, "compare")
     with folders.locked(folder):
         contest = Contest(folder, study, field, device, on_epoch)

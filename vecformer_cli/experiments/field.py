@@ -17,7 +17,6 @@ from vecformer_cli.datasets.splits import choose_split
 from vecformer_cli.experiments.assembly import assemble
 from vecformer_cli.experiments.cost import estimate_seconds
 from vecformer_cli.experiments.plan import Plan, RunOptions, shared_defaults
-from vecformer_cli.experiments.request import is_given
 from vecformer_cli.experiments.settings import Layer, Settings
 from vecformer_cli.experiments.sizing import count_input_parameters, describe_shape, require_free_size
 from vecformer_cli.models.base import count_parameters
@@ -63,6 +62,7 @@ class Field:
         self._equal |= {"dataset": self.run.dataset, "split": self.run.split}
         self._given, self._layers = layers, [Layer(layer.values, "ignore") for layer in layers]
 
+        self.settled: dict[str, Any] = {}  # what the machine decided, which a resumed comparison must keep
         self.plans: dict[tuple[str, int | None], Plan] = {}
         self._plan_all()
         if not all(plan.has_tuned_preset for plan in self.plans.values()):
@@ -139,11 +139,10 @@ class Field:
         if "batching" not in self._equal and chosen != {None}:
             # What one model needs, all get.
             self._equal["batching"] = batching = "sampled" if len(chosen) > 1 else chosen.pop()
+            self.settled = {"batching": batching}
             if batching != "whole":
-                limits = ("epochs", "patience")
-                self._equal |= {
-                    key: BATCHED_DEFAULTS[key] for key in limits if not is_given(key, self._given)
-                }
+                given = {key.removeprefix("finetune.") for layer in self._given for key in layer.values}
+                self._equal |= {key: BATCHED_DEFAULTS[key] for key in {"epochs", "patience"} - given}
                 self._plan_all()
                 return self.size_and_time(device)
         return seconds

@@ -12,6 +12,7 @@ from vecformer_cli.experiments.plan import Plan
 from vecformer_cli.experiments.request import is_given, on_top_of
 from vecformer_cli.experiments.settings import Layer
 from vecformer_cli.experiments.stages import load_stage, require_same_data
+from vecformer_cli.training import team
 from vecformer_cli.training.run import Run
 
 
@@ -23,7 +24,11 @@ class Inheritance:
             raise VecformerError(f"The run {run.path} has no pretraining to start from. Leave out --from.")
         run.require(*run.pretraining_stages)
         self.run, self._given = run, layers
-        self.layers = on_top_of(run, layers)
+        was_whole = run.manifest.settings["batches"].get("batching") == "whole"
+        wants_batches = was_whole and (is_given("batch_size", layers) or team.size() > 1)
+        self.layers = on_top_of(
+            run, [Layer({"batching": "auto"} if wants_batches else {}, "ignore"), *layers]
+        )
 
     def split(self, plan: Plan, dataset: Dataset) -> Split:
         """The pretrained run's, unless the user asks for another, or for a seed that draws another."""

@@ -64,6 +64,10 @@ def settle_batching(
     def need(shape: tuple[int, int, int] = shape, **changes: object) -> int:
         return needed_bytes(dataset, features.node, batches.model_copy(update=changes), *shape)
 
+    if "edge_attr" in dataset.graph:
+        if batches.batching not in ("auto", "whole"):
+            raise VecformerError("A graph with edge features trains only whole. Leave out --batching.")
+        batches = batches.model_copy(update={"batching": "whole"})
     if batches.batching == "auto":
         reasons = {
             "as --batch-size is given": batches.batch_size,

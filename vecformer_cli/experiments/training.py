@@ -70,7 +70,6 @@ def train(
         raise VecformerError("Only finetune can start from another run.")
     layers = user_layers(config, flags, {**(settings or {}), **more_settings})
     request = Request(verb, layers, data_dir, choose_device(gpu), on_epoch, processes=team.size())
-    resume, force = (True, False) if team.is_restart() else (resume, force)
     source, folder = (Path(path) if path else None for path in (start_from, out))
     if not resume:
         return _start(request, source, folder, force)

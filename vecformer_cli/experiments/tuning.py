@@ -54,7 +54,6 @@ def tune(
     `out` is a folder, or the TOML file, which then has the folder beside it. Given settings stay fixed.
     """
     folders.require_one_of(resume=resume, force=force)
-    resume, force = (True, False) if team.is_restart() else (resume, force)
     layers = user_layers(config, flags, {**(settings or {}), **more_settings})
     file = Path(out) if out and Path(out).suffix.lower() == ".toml" else None
     folder = file.with_name(f"{file.stem}-tuning") if file else Path(out) if out else None

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from vecformer_cli.core import Batch, VecformerError
+from vecformer_cli.core import Batch
 from vecformer_cli.datasets.base import Subset
 from vecformer_cli.models.base import EncoderReadout, Model
 from vecformer_cli.models.encoders.stack import Stack
@@ -45,8 +45,6 @@ class _InParts(BatchSource):
 
     def subgraphs(self, graph: Data) -> Subgraphs:
         if id(graph) not in self._subgraphs:
-            if "edge_attr" in graph:
-                raise VecformerError("A graph with edge features trains only whole. Add --batching whole.")
             self._subgraphs[id(graph)] = Subgraphs(self.prepared(graph), self.device)
         return self._subgraphs[id(graph)]
 
@@ -104,8 +102,9 @@ class Sampled(_InParts):
         return self.subgraphs(graph).around(rows.numpy(), self.fanouts)
 
     def unlabelled_batches(self, subset: Subset) -> Iterator[Batch]:
-        """Pairs of neighbours from anywhere in the graph: in all, as many nodes as the subset has."""
-        anchors = torch.randperm(len(subset.graph.x))[: -(-len(subset.rows) // 2)]
+        """Pairs of neighbours from anywhere in the graph: as many nodes as the subset has, or half of all."""
+        nodes = len(subset.graph.x)
+        anchors = torch.randperm(nodes)[: -(-max(len(subset.rows), nodes // 2) // 2)]
         for some in self.shares(anchors, -(-self.size // 2), training=True):
             yield self.subgraphs(subset.graph).linked(some.numpy(), self.fanouts)
 

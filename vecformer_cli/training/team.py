@@ -33,10 +33,6 @@ def place() -> tuple[int, int]:
     return (dist.get_rank(), size()) if _training_together else (0, 1)
 
 
-def is_restart() -> bool:
-    return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)) > 0
-
-
 def own_device(first_device: torch.device) -> torch.device:
     """On each machine the processes take the GPUs from the first process's on."""
     if first_device.type != "cuda":
