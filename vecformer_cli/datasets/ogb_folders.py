@@ -3,7 +3,6 @@
 ogb's own loaders ask questions on stdin and unpickle a cache, so they are not used.
 """
 
-import logging
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -24,8 +23,6 @@ from vecformer_cli.datasets.mapped import Arrays, converted
 from vecformer_cli.datasets.splits import PARTS, random_split, split_from_arrays
 from vecformer_cli.datasets.structure import structural_features
 from vecformer_cli.files import reading
-
-log = logging.getLogger(__name__)
 
 
 def import_ogb(module: str) -> ModuleType:

@@ -10,10 +10,11 @@ from vecformer_cli.datasets.splits import fold_count
 from vecformer_cli.experiments.contest import Contest
 from vecformer_cli.experiments.field import Field
 from vecformer_cli.experiments.reporting import write_comparison
-from vecformer_cli.experiments.request import PathLike, choose_data_dir, note_if_bundled, user_layers
+from vecformer_cli.experiments.request import choose_data_dir, note_if_bundled, user_layers
 from vecformer_cli.experiments.settings import Layer
 from vecformer_cli.experiments.stages import OnEpoch
 from vecformer_cli.experiments.tuning import require_trial_count
+from vecformer_cli.files import PathLike
 from vecformer_cli.models.budget import parse_budget
 from vecformer_cli.training import folders
 from vecformer_cli.training import study as studies

@@ -13,9 +13,9 @@ from vecformer_cli.datasets.base import Dataset, Split, is_labelled
 from vecformer_cli.datasets.splits import choose_split, every_row_as
 from vecformer_cli.experiments.job import Job
 from vecformer_cli.experiments.reading import Reading
-from vecformer_cli.experiments.request import PathLike
 from vecformer_cli.experiments.scoring import summarise
 from vecformer_cli.experiments.stages import require_same_data
+from vecformer_cli.files import PathLike
 from vecformer_cli.training.machine import running_on
 from vecformer_cli.training.result import Result
 from vecformer_cli.training.run import Run

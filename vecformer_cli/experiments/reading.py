@@ -45,7 +45,6 @@ class Reading:
         self.split = plan.run.split if given.get("split") else None
         self.machine, self.encoding = Machine(choose_device(gpu), plan.run.precision), saved.encoding()
         self.data_dir = choose_data_dir(data_dir, saved)
-        self._batching_is_given = is_given("batching", layers)
         self._layers, self._reads_labels = layers, reads_labels
 
     def require_classifier(self) -> None:
@@ -72,7 +71,7 @@ class Reading:
         if (
             self.is_new_data
             and getattr(self.plan.settings.sections["batches"], "batching", "") == "whole"
-            and not self._batching_is_given
+            and not is_given("batching", self._layers)
         ):
             self.plan.set_batching("auto")
             settle_batching(self.plan, dataset, self.encoding.features, self.machine.device)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from vecformer_cli.core import VecformerError
-from vecformer_cli.experiments.request import PathLike
+from vecformer_cli.files import PathLike
 from vecformer_cli.reports import exports
 from vecformer_cli.training import study as studies
 from vecformer_cli.training.folders import PAGE, STUDY

@@ -14,7 +14,6 @@ from vecformer_cli.experiments.inheritance import Inheritance
 from vecformer_cli.experiments.job import Job
 from vecformer_cli.experiments.plan import Plan
 from vecformer_cli.experiments.request import (
-    PathLike,
     Request,
     choose_data_dir,
     note_if_bundled,
@@ -24,6 +23,7 @@ from vecformer_cli.experiments.request import (
 from vecformer_cli.experiments.scoring import summarise
 from vecformer_cli.experiments.stages import OnEpoch, require_same_data, run_stages
 from vecformer_cli.experiments.together import together
+from vecformer_cli.files import PathLike
 from vecformer_cli.models.base import count_parameters
 from vecformer_cli.training import folders, team
 from vecformer_cli.training.calibration import calibrate

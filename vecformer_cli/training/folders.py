@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -53,6 +53,23 @@ def read_versioned(folder: Path, name: str, kind: type[Content]) -> Content:
                 f"{FORMAT_VERSION}. Upgrade vecformer."
             )
         return kind.model_validate(content)
+
+
+def open_marked(folder: Path, marker: str, kind: type[Content], command: str) -> Content:
+    if not (folder / marker).is_file():
+        raise VecformerError(
+            f"{folder} is not a {_MARKS[marker]}: it has no {marker}. Give the folder that {command} named."
+        )
+    return read_versioned(folder, marker, kind)
+
+
+def newest_unfinished(marker: str, is_finished: Callable[[Path], bool]) -> Path:
+    for folder in numbered():
+        if (folder / marker).exists() and not is_finished(folder):
+            return folder
+    raise VecformerError(
+        f"No unfinished {_MARKS[marker]} is under {RUNS}/. Name one with --out, or leave out --resume."
+    )
 
 
 def is_vacant(folder: Path) -> bool:

@@ -36,11 +36,7 @@ class Study(BaseModel):
 
     @classmethod
     def open(cls, folder: Path) -> Study:
-        if not (folder / STUDY).is_file():
-            raise VecformerError(
-                f"{folder} is not a comparison: it has no {STUDY}. Give the folder that compare named."
-            )
-        return folders.read_versioned(folder, STUDY, cls)
+        return folders.open_marked(folder, STUDY, cls, "compare")
 
     def save(self, folder: Path) -> None:
         write_json(folder / STUDY, self.model_dump(mode="json"))
@@ -55,12 +51,7 @@ def resume_command(folder: Path) -> str:
 
 
 def newest_unfinished() -> Path:
-    for folder in folders.numbered():
-        if (folder / STUDY).exists() and not Study.open(folder).finished:
-            return folder
-    raise VecformerError(
-        f"No unfinished comparison is under {folders.RUNS}/. Name one with --out, or leave out --resume."
-    )
+    return folders.newest_unfinished(STUDY, lambda folder: Study.open(folder).finished)
 
 
 def discard(folder: Path) -> None:

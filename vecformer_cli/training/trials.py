@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from vecformer_cli.core import VecformerError
 from vecformer_cli.training import folders
 from vecformer_cli.training.folders import TUNING
 from vecformer_cli.training.storage import write_json
@@ -34,23 +33,14 @@ class Search(BaseModel):
 
     @classmethod
     def open(cls, folder: Path) -> "Search":
-        if not (folder / TUNING).is_file():
-            raise VecformerError(
-                f"{folder} is not a tuning: it has no {TUNING}. Give the folder that tune named."
-            )
-        return folders.read_versioned(folder, TUNING, cls)
+        return folders.open_marked(folder, TUNING, cls, "tune")
 
     def save(self, folder: Path) -> None:
         write_json(folder / TUNING, self.model_dump(mode="json"))
 
 
 def newest_unfinished() -> Path:
-    for folder in folders.numbered():
-        if (folder / TUNING).exists() and not Search.open(folder).finished:
-            return folder
-    raise VecformerError(
-        f"No unfinished tuning is under {folders.RUNS}/. Name one with --out, or leave out --resume."
-    )
+    return folders.newest_unfinished(TUNING, lambda folder: Search.open(folder).finished)
 
 
 def discard(folder: Path) -> None:
