@@ -16,6 +16,10 @@ from vecformer_cli import experiments, registry
 from vecformer_cli.commands.app import main
 from vecformer_cli.datasets.base import find_loader
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # threads that wait for a busy core make small tensors very slow
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -40,6 +44,9 @@ def data_dir():
     if not BENCHMARK_FILES.is_dir():
         pytest.skip("set VECFORMER_DATA to a folder of the benchmarks' files")
     return BENCHMARK_FILES
+
+
+NODES_ONLY = {"goat", "vqgraph", "eerm", "srgnn"}
 
 
 class Outcome(NamedTuple):

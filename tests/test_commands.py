@@ -22,8 +22,9 @@ def settings_of(run):
 
 
 def parameters_in(path):
-    """Without the running statistics, which no optimiser sets."""
-    return {name: value for name, value in load_file(path).items() if ".standardise." not in name}
+    """Without the statistics and random features, which no optimiser sets."""
+    fixed = re.compile(r"\.(standardise|centroids|phi\.directions)\b")
+    return {name: value for name, value in load_file(path).items() if not fixed.search(name)}
 
 
 def test_each_command_names_the_next_and_the_chain_learns_the_bundled_shift(cli):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import SMALL, contents, generated_arrays, history
+from conftest import NODES_ONLY, SMALL, contents, generated_arrays, history
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -58,6 +58,8 @@ def test_the_search_finds_the_nearest_valid_width(budget, heads, features):
 @pytest.mark.parametrize("model", registry.models.names())
 def test_every_model_meets_500k(model, dataset, features, level, grow):
     plan = Plan([Layer({"dataset": dataset, "model": model, "params": "500k", "grow": grow}, "ignore")])
+    if model in NODES_ONLY and level == "graph":
+        pytest.skip("it cannot do this task")
     task = Task.of_classes("ab", level)
     size_to_budget(plan, Widths(features), task)
     assert count_parameters(plan.build_model(Widths(features), task)) == pytest.approx(500_000, rel=0.03)

@@ -104,8 +104,15 @@ def test_encoder_gives_the_same_for_sparse_features_and_for_some_rows(name, norm
     x = (torch.randn(30, 20) * (torch.rand(30, 20) < 0.2)).to(device)
     edges, rows = torch.randint(30, (2, 80)).to(device), torch.tensor([7, 3, 29], device=device)
     edge_attr = torch.randn(80, edge_features).to(device)
-    got = encoder(Batch(x.to_sparse_csr(), edges, rows, edge_attr=edge_attr), rows)
-    expected = encoder(Batch(x, edges, edge_attr=edge_attr))[rows]
+    sparse, dense = (
+        Batch(x.to_sparse_csr(), edges, rows, edge_attr=edge_attr),
+        Batch(x, edges, edge_attr=edge_attr),
+    )
+    sparse.extras, dense.extras = encoder.prepare(sparse), encoder.prepare(dense)
+    if name == "goat":  # its centroids move with each step of training
+        encoder(dense)
+        encoder.eval()
+    got, expected = encoder(sparse, rows), encoder(dense)[rows]
     assert_close(got, expected, atol=1e-5, rtol=1e-4)
     grads = (torch.autograd.grad(out.square().sum(), list(encoder.parameters())) for out in (got, expected))
     assert_close(*grads, atol=1e-4, rtol=1e-3)

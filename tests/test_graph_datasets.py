@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import (
+    NODES_ONLY,
     PROGRAM,
     SMALL,
     assert_same_run,
@@ -38,6 +39,9 @@ CLEAN = generated_tu_files()
 def test_every_model_classifies_graphs(cli, collection, model, device):
     flags = ["--model", model, *SMALL, "--layers", 2, "--epochs", 15, "--lr", 0.01, "--batch-size", 32]
     gpu = ["--gpu", 0] if device.type == "cuda" else []
+    if model in NODES_ONLY:
+        assert "cannot do graph-level tasks" in cli.error("finetune", "--dataset", collection, *flags)
+        return
     result = cli.json("finetune", "--dataset", collection, *flags, *gpu)
     assert result["metrics"]["test"]["roc_auc"] > 0.9
     assert cli.json("evaluate", result["run"], *gpu) == result

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import load
+from conftest import NODES_ONLY, load
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -128,7 +128,7 @@ def test_pooling(name, reduce):
     assert_close(hidden, torch.stack([reduce(nodes, 0) for nodes in batch.x.float().split([3, 1, 4])]))
 
 
-@pytest.mark.parametrize("model", registry.models.names())
+@pytest.mark.parametrize("model", sorted(set(registry.models.names()) - NODES_ONLY))
 def test_a_graphs_prediction_does_not_depend_on_its_batch(collection, model, device):
     dataset = load(collection)
     plan = Plan([Layer({"dataset": str(collection), "model": model, "hidden": 8, "tokens": 3}, "ignore")])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
@@ -49,6 +49,9 @@ class Options(BaseModel):
     """Base of every component's settings."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    ranges: ClassVar[Mapping[str, tuple[float, float]]] = {}
+    """More settings for `tune` to vary: whole numbers evenly, others on a log scale."""
 
 
 class Configurable:

@@ -24,7 +24,11 @@ DataDir = Annotated[
 ]
 Split = Annotated[
     str | None,
-    option(DATA, "A name, 5-fold, an .npz file, COL, time:COL or group:COL.", metavar="NAME|FILE|COL"),
+    option(
+        DATA,
+        "A name, 5-fold, degree, pagerank, locality, an .npz file, COL, time:COL or group:COL.",
+        metavar="NAME|FILE|COL",
+    ),
 ]
 Gpu = Annotated[int | None, option(RUN, "Run on this GPU; without CUDA, on the CPU.")]
 Precision = Annotated[str | None, option(RUN, "auto, fp32 or bf16.")]
@@ -86,6 +90,9 @@ class SharedFlags(DataFlags):
     categorical: Annotated[
         str | None, option(TABLES, "Columns whose numbers are codes.", metavar="COL,COL")
     ] = None
+    environment: Annotated[
+        str | None, option(TABLES, "Each node's environment, for --objective.", metavar="COL")
+    ] = None
     task: Annotated[
         str | None, option(TABLES, "What numeric labels are.", metavar="classification|regression")
     ] = None
@@ -109,7 +116,7 @@ class SharedFlags(DataFlags):
         str | None, option(TRAINING, "For one graph.", metavar="auto|whole|sampled|partitions")
     ] = None
     batch_size: Annotated[int | None, option(TRAINING, "Nodes or graphs per step and process.")] = None
-    objective: Annotated[str | None, option(TRAINING, "The objective of stage 2.")] = None
+    objective: Annotated[str | None, option(TRAINING, "What the last stage minimises, as irm.")] = None
     seed: Annotated[int | None, option(TRAINING, "Draws the split, generated data and weights.")] = None
     config: Annotated[Path | None, option(TRAINING, "A TOML file of settings.", metavar="FILE")] = None
     out: Annotated[
@@ -126,7 +133,9 @@ class SharedFlags(DataFlags):
 class TrainingFlags(SharedFlags):
     """Those of a command that trains one model."""
 
-    model: Annotated[str | None, option(MODEL, "A named model. Default: vecformer.")] = None
+    model: Annotated[
+        str | None, option(MODEL, "A named model, or a pair as gat+irm. Default: vecformer.")
+    ] = None
     encoder: Annotated[str | None, option(MODEL, "Replace the model's encoder.")] = None
     readout: Annotated[str | None, option(MODEL, "Replace the model's readout.")] = None
     params: Annotated[str | None, option(MODEL, "Size the model to this budget.", metavar="500k")] = None

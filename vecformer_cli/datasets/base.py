@@ -76,6 +76,7 @@ class Dataset:
     graph: Data  # all that training may see
     splits: Mapping[str, Split]  # the ways to split `graph`, by name; the first is the default
     held_out: Mapping[str, Subset] = field(default_factory=dict)  # scored, never trained on
+    strict: bool = False  # whether held-out rows count only if they are copies of test rows alone
     metrics: tuple[str, ...] = ()  # the first picks the best epoch; none means the task's usual ones
     scorers: Mapping[str, Callable[[Predictions], float | None]] = field(default_factory=dict)
     """The dataset's own code for a metric. Unless a registered one has the name, higher is better."""
@@ -99,7 +100,11 @@ class Dataset:
             subsets[name] = Subset(graph, rows)
             if "origin" in graph:
                 has_twin = torch.isin(graph.origin[rows], self.graph.origin[split["train"]])
-                subsets[f"{name}-unseen"] = Subset(graph, rows[~has_twin])
+                if self.strict:
+                    is_test = torch.isin(graph.origin[rows], self.graph.origin[split["test"]])
+                    subsets[name] = Subset(graph, rows[is_test & ~has_twin])
+                else:
+                    subsets[f"{name}-unseen"] = Subset(graph, rows[~has_twin])
         return subsets
 
     def fingerprint(self) -> str:

@@ -1,8 +1,12 @@
-"""cora-ood and citeseer-ood: the generated feature shift of CaNet (Wu et al., 2024, arXiv:2402.11494).
+"""Citation graphs under the generated feature shift of CaNet (Wu et al., 2024, arXiv:2402.11494).
 
 The graph is copied into six environments. Copy e gets ten more columns, g(y, A) + b(e) + noise, where
 g and b are untrained networks. Copies 0-2 are split 50/25/25, and copies 3-5 are the OOD test.
 One departure: CaNet passes all six through the model in training, and here training gets copies 0-2.
+
+That protocol leaks: most test nodes have a labelled copy, and g ties the columns to the label in the same
+way everywhere. The strict sets split by original node, and their columns name a class: the true one in
+most nodes of copies 0-2, and a random one in copies 3-5.
 """
 
 from typing import ClassVar
@@ -11,28 +15,42 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from vecformer_cli.core import Task
+from vecformer_cli.core import Options, Task
 from vecformer_cli.datasets.base import Dataset, Loader, Subset
 from vecformer_cli.datasets.graphs import join_environments, normalise_rows
 from vecformer_cli.datasets.planetoid import open_planetoid
 from vecformer_cli.datasets.splits import random_split
 
 ENVIRONMENTS, SEEN_IN_TRAINING, COLUMNS, NOISE = 6, 3, 10, 0.1
+STRICT_TIES = (
+    0.95,
+    0.85,
+    0.75,
+    0,
+    0,
+    0,
+)  # per environment, the share of nodes whose columns follow the label
+
+
+class ShiftOptions(Options):
+    spurious: bool = True  # whether the generated columns are there
 
 
 class FeatureShift(Loader):
     """A citation graph in six copies with generated spurious features; three copies are held out."""
 
+    options_class = ShiftOptions
     # Scaled by their maximum, the ten dense columns outweigh the sparse words, and their shift with them.
     # All three were chosen on validation nodes.
     settings: ClassVar = {"scale": "rms", "dropout": 0.5, "lr": 0.005}
 
     def load(self, seed: int) -> Dataset:
-        words, edges, labels = open_planetoid(self.name.removesuffix("-ood"), self.data_dir)
-        words = normalise_rows(words)
+        words, edges, labels = open_planetoid(self.name.partition("-")[0], self.data_dir)
+        words, strict = normalise_rows(words), isinstance(self, StrictShift)
+        added = class_hints(labels, seed) if strict else spurious_features(edges, labels, seed)
         copies = [
             (sp.hstack([words, sp.csr_array(columns)], format="csr"), edges, labels)
-            for columns in spurious_features(edges, labels, seed)
+            for columns in (added if self.options.spurious else added[:, :, :0])
         ]
         seen, shifted = (
             join_environments(some, origin=torch.arange(len(labels)).repeat(len(some)))
@@ -41,9 +59,28 @@ class FeatureShift(Loader):
         return Dataset(
             Task.of_classes(range(labels.max() + 1)),
             seen,
-            {"random": random_split(seen.y, seed, train=0.5, valid=0.25)},
+            {
+                "random": random_split(
+                    seen.y, seed, train=0.5, valid=0.25, origin=seen.origin if strict else None
+                )
+            },
             held_out={"ood": Subset(shifted, torch.arange(len(shifted.y)))},
+            strict=strict,
         )
+
+
+class StrictShift(FeatureShift):
+    """The same, split by original node, with spurious features that mislead in the held-out copies."""
+
+    settings: ClassVar = {}
+
+
+def class_hints(labels: np.ndarray, seed: int) -> np.ndarray:
+    """environments × nodes × columns. A class has ten, as a single one would be lost among a node's words."""
+    random, classes = np.random.RandomState([seed, 1]), labels.max() + 1
+    shape = ENVIRONMENTS, len(labels)
+    follows = random.random_sample(shape) < np.array(STRICT_TIES)[:, None]
+    return np.eye(classes).repeat(COLUMNS, 1)[np.where(follows, labels, random.randint(classes, size=shape))]
 
 
 def spurious_features(edges: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:

@@ -15,6 +15,7 @@ from vecformer_cli.core import VecformerError, did_you_mean
 from vecformer_cli.datasets.base import Dataset, Split, is_labelled
 from vecformer_cli.datasets.graphs import node_numbers
 from vecformer_cli.datasets.npz_file import read_npz
+from vecformer_cli.datasets.shifts import SHIFTED, SHIFTS, shifted_sides
 from vecformer_cli.files import reading
 
 PARTS = ("train", "valid", "test")
@@ -63,12 +64,21 @@ def cross_validation_split(graph: Data, folds: int, seed: int) -> Split:
     return _cut(rows, (places - stop) % count, rest - max(1, round(rest / 5)), rest)
 
 
+def shifted_split(dataset: Dataset, name: str, seed: int) -> Split:
+    ranks, beyond = shifted_sides(dataset, name)
+    y = dataset.graph.y.index_fill(0, beyond, -1 if dataset.task.has_classes else torch.nan)
+    split = random_split(y, seed, origin=dataset.graph.get("origin"))
+    return {**split, "train": split["train"][ranks[split["train"]].argsort(stable=True)], SHIFTED: beyond}
+
+
 def choose_split(dataset: Dataset, name: str | None, seed: int = 0) -> Split:
     """The split that `--split` names, or the dataset's default."""
     if not dataset.splits:
         raise VecformerError("The data has no labels. Name their column with --label.")
     if name is None or name.lower() in dataset.splits:
         split = dataset.splits[(name or next(iter(dataset.splits))).lower()]
+    elif name.lower() in SHIFTS:
+        split = shifted_split(dataset, name.lower(), seed)
     elif folds := fold_count(name):
         split = cross_validation_split(dataset.graph, folds, seed)
     elif Path(name).is_file():
@@ -77,7 +87,8 @@ def choose_split(dataset: Dataset, name: str | None, seed: int = 0) -> Split:
     else:
         raise VecformerError(
             f"The split '{name}' is no file, no column and none of this dataset's: "
-            f"{', '.join(dataset.splits)}, 5-fold.{did_you_mean(name, dataset.splits)}"
+            f"{', '.join([*dataset.splits, *SHIFTS])}, "
+            f"5-fold.{did_you_mean(name, [*dataset.splits, *SHIFTS])}"
         )
     for part in PARTS:
         if not len(split[part]):

@@ -6,6 +6,14 @@ import scipy.sparse as sp
 DAMPING, STEPS = 0.85, 20
 
 
+def pagerank(links: sp.csr_array, restarts: np.ndarray, steps: int = STEPS) -> np.ndarray:
+    """`links` is sources × targets. A walk restarts at each node in proportion to `restarts`."""
+    rank, out_degree = restarts, links.sum(1).clip(min=1)
+    for _ in range(steps):
+        rank = (1 - DAMPING) * restarts + DAMPING * (links.T @ (rank / out_degree))
+    return rank
+
+
 def structural_features(adjacency: sp.csr_array) -> dict[str, np.ndarray]:
     """`adjacency` is sources × targets. Counts are on a log scale."""
     links = adjacency.astype(bool).astype(np.float32)
@@ -16,14 +24,11 @@ def structural_features(adjacency: sp.csr_array) -> dict[str, np.ndarray]:
         return (links @ values + links.T @ values) / (out_degree + in_degree).clip(min=1)
 
     around = mean_of_neighbours(degree)
-    rank = np.ones_like(degree)
-    for _ in range(STEPS):
-        rank = 1 - DAMPING + DAMPING * (links.T @ (rank / out_degree.clip(min=1)))
     return {
         "in-degree": np.log1p(in_degree),
         "out-degree": np.log1p(out_degree),
         "neighbours' degree": around,
         "spread of neighbours' degree": np.sqrt((mean_of_neighbours(degree**2) - around**2).clip(min=0)),
         "degree two steps away": mean_of_neighbours(around),
-        "PageRank": np.log(rank),
+        "PageRank": np.log(pagerank(links, np.ones_like(degree))),
     }

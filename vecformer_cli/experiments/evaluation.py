@@ -86,7 +86,8 @@ def _split_to_score(run: Run, dataset: Dataset, keys: Tensor | None, name: str |
     if name is None:
         return {part: rows if part == "train" else rows[is_labelled(y[rows])] for part, rows in own.items()}
     chosen = choose_split(dataset, name, seed)
-    used = {"valid": own["train"], "test": torch.cat([own["train"], own["valid"]])}
+    used = {part: torch.cat([own["train"], own["valid"]]) for part in chosen if part != "train"}
+    used["valid"] = own["train"]
     unseen = {part: chosen[part][~torch.isin(chosen[part], rows)] for part, rows in used.items()}
     if dropped := sum(len(chosen[part]) - len(rows) for part, rows in unseen.items()):
         log.warning("Leaving out %d rows of this split that the run was trained or selected on.", dropped)

@@ -78,7 +78,10 @@ class Inheritance:
         if in_features or any(plan.objective_class(stage).uses_labels for stage in stages):
             before, keys = run.split(), run.row_keys()
             same_rows = keys is None or (job.row_keys is not None and torch.equal(keys, job.row_keys))
-            if not (same_rows and all(torch.equal(rows, before[part]) for part, rows in job.split.items())):
+            if not (
+                same_rows
+                and all(torch.equal(rows, before[part]) for part, rows in job.split.items() if part in before)
+            ):
                 raise VecformerError(
                     f"The pretraining in {run.path} used labels, which would leak into another split. "
                     "Keep its --seed, --split and --dataset, or pretrain again."

@@ -3,6 +3,7 @@
 from vecformer_cli.core import Predictions
 from vecformer_cli.datasets.base import Dataset, Split, Subset
 from vecformer_cli.datasets.encoding import FeatureEncoding
+from vecformer_cli.datasets.shifts import number_environments
 from vecformer_cli.experiments.plan import Plan
 from vecformer_cli.training.calibration import UNCALIBRATED
 from vecformer_cli.training.inference import predict
@@ -20,6 +21,7 @@ class Job:
         graphs = {id(subset.graph): subset.graph for subset in subsets.values()}
         encoded = {key: encoding.apply(graph, dataset) for key, graph in graphs.items()}
         self.subsets = {name: Subset(encoded[id(graph)], rows) for name, (graph, rows) in subsets.items()}
+        self.environments = number_environments(self.subsets["train"].graph, split)
         self.row_keys = self.subsets["train"].graph.get("key")
         self.calibration = UNCALIBRATED  # until training has ended
         self.model = plan.build_model(encoding.features, self.task).to(machine.device)

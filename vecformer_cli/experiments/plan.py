@@ -21,6 +21,8 @@ from vecformer_cli.training.machine import Machine
 from vecformer_cli.training.objectives.base import Objective
 from vecformer_cli.training.run import Verb
 
+MOST_ENVIRONMENTS = 1000
+
 
 class RunOptions(Options):
     dataset: str = Field("citeseer", min_length=1)
@@ -72,7 +74,7 @@ class Plan:
         if preset.whole and (run.encoder or run.readout):
             raise VecformerError(f"The model {run.model} is one whole. Leave out --encoder and --readout.")
         self.loader = loader = find_loader(run.dataset)
-        usual = preset.encoder, (loader.level == "graph" and preset.graph_readout) or preset.readout
+        usual = preset.encoder, preset.readout_for(loader.level)
         encoder, readout = run.encoder or usual[0], run.readout or usual[1]
         self.run = settings.sections["run"] = run.model_copy(update={"encoder": encoder, "readout": readout})
         self.model_name = run.model if (encoder, readout) == usual else f"{encoder}/{readout}"
@@ -99,6 +101,9 @@ class Plan:
         self._declared: Mapping[str, Stage] = (preset.whole or self._parts["readout"]).stages
         self._resolve_stages()
         self._objectives: dict[str, type[Objective]] = {}
+        for name in list(self.stages)[-1:]:
+            if (objective := self.stages[name].objective.lower()) != self._declared[name].objective:
+                self.model_name += f"+{objective}"
 
     def _resolve_stages(self) -> None:
         # A bare `lr` or `epochs` means the last stage's.
@@ -164,8 +169,15 @@ class Plan:
             self.settings.add_defaults(BATCHED_DEFAULTS)
             self._resolve_stages()
 
+    def model_sections(self) -> list[Options]:
+        return [self.settings.sections[section] for section in self._parts]
+
     def model_options(self) -> dict[str, Any]:
-        return {key: value for section in self._parts for key, value in self.settings.sections[section]}
+        return {key: value for options in self.model_sections() for key, value in options}
+
+    def objective_options(self) -> list[Options]:
+        """Of the objectives that have been loaded."""
+        return [self.settings.sections[self.stages[stage].objective.lower()] for stage in self._objectives]
 
     def resize(self, values: Mapping[str, float]) -> None:
         """Set options of the model, over all other settings."""
@@ -187,10 +199,28 @@ class Plan:
             )
         return model
 
-    def build_objective(self, stage: str, model: Model, features: Widths, task: Task) -> Objective:
+    def build_objective(
+        self, stage: str, model: Model, features: Widths, task: Task, environments: int
+    ) -> Objective:
         reseed(self.run.seed, stage)
-        kind = self.objective_class(stage)
-        return kind(model, features, task, self.settings.sections[self.stages[stage].objective.lower()])
+        kind, name = self.objective_class(stage), self.stages[stage].objective.lower()
+        if task.level not in kind.levels:
+            raise VecformerError(f"The objective {name} cannot do {task.level}-level tasks. Choose another.")
+        if kind.reads_other_nodes and getattr(self.settings.sections["batches"], "batching", "") == "sampled":
+            raise VecformerError(
+                f"The objective {name} needs the neighbours of unlabelled nodes too, which sampled batches "
+                "lack. Use --batching whole or --batching partitions."
+            )
+        arguments = model, features, task, self.settings.sections[name]
+        if not kind.needs_environments:
+            return kind(*arguments)
+        if not 2 <= environments <= MOST_ENVIRONMENTS:
+            raise VecformerError(
+                f"The objective {name} needs 2 to {MOST_ENVIRONMENTS:,} environments among the training "
+                f"rows, and this data has {environments:,}. Name a column of your nodes with --environment, "
+                "or use --split degree, pagerank or locality."
+            )
+        return kind(*arguments, environments)
 
     def build_batch_source(self, model: Model, machine: Machine) -> BatchSource:
         """That of the dataset which was loaded last."""

@@ -33,7 +33,13 @@ class Layer(NamedTuple):
             else:
                 section, dot, name = key.rpartition(".")
                 flat[section + dot + _spelling(name)] = value
-        return cls(flat, if_unused)
+        return cls(_with_pair_split(flat), if_unused)
+
+
+def _with_pair_split(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The model `gat+irm` is the model `gat` with the objective `irm`."""
+    model, plus, objective = str(values.get("model")).partition("+")
+    return {**values, **({"model": model.strip(), "objective": objective.strip()} if plus else {})}
 
 
 def _spelling(name: str) -> str:

@@ -1,5 +1,6 @@
 """The settings that tuning varies. The grid of the VecFormer paper's appendix A lies inside."""
 
+from collections import ChainMap
 from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
@@ -19,12 +20,21 @@ def search_space(plan: Plan) -> dict[str, BaseDistribution]:
         "codes": CategoricalDistribution([64, 128, 256, 512]),
         "tokens": CategoricalDistribution([16, 32, 64]),
     }
+    parts = [*plan.model_sections(), *plan.objective_options()]
+    for name, (low, high) in ChainMap(*(dict(options.ranges) for options in parts)).items():
+        is_count = isinstance(low, int) and isinstance(high, int)
+        space[name] = (
+            IntDistribution(int(low), int(high)) if is_count else FloatDistribution(low, high, log=True)
+        )
     sized = (
         {"width": (WIDTH,), "depth": DEPTHS, "both": (WIDTH, *DEPTHS)}[plan.run.grow]
         if plan.run.params
         else ()
     )
-    own = {*plan.model_options(), *(("lr", "weight_decay") if plan.stages else ())}
+    own = {
+        *(name for options in parts for name, _ in options),
+        *(("lr", "weight_decay") if plan.stages else ()),
+    }
     return {
         name: range_
         for name, range_ in space.items()

@@ -45,6 +45,7 @@ def load_stage(run: Run, stage: str, job: Job) -> list[str]:
         if name not in own or name not in weights or own[name].shape != weights[name].shape
     ]
     if not misfits:
+        job.model.enter(stage)
         job.model.load_state_dict({name: weights[name] for name in names}, strict=False)
     return sorted(misfits)
 
@@ -59,7 +60,7 @@ def load_finished_stages(run: Run, job: Job) -> None:
 
 def build_trainer(job: Job, name: str) -> StageTrainer:
     stage = job.plan.stages[name]
-    objective = job.plan.build_objective(name, job.model, job.encoding.features, job.task)
+    objective = job.plan.build_objective(name, job.model, job.encoding.features, job.task, job.environments)
     return StageTrainer(name, stage, objective.to(job.machine.device), job.machine, _monitor(job, stage))
 
 

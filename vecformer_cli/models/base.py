@@ -16,6 +16,11 @@ class Part(nn.Module, Configurable, ABC):
     levels: frozenset[Level] = frozenset({"node"})  # the tasks that it supports
     layerwise: bool = True  # False if a node's output depends on more than its neighbourhood
 
+    @property
+    def hops(self) -> int | None:
+        """How far from its rows a sampled batch must reach, if that is known."""
+        return None
+
     def prepare(self, graph: Batch) -> dict[str, Tensor]:
         """Precompute from a whole graph, which has no labels here; the result becomes `Batch.extras`.
 
@@ -29,6 +34,10 @@ class Model(Part):
     """A model that registers whole is built as `cls(features, task, options)`."""
 
     stages: ClassVar[Mapping[str, Stage]] = {"finetune": Stage()}  # in order; none for a fixed rule
+    width: int = 0  # of `Output.hidden`, if it is known
+
+    def enter(self, stage: str) -> None:
+        """Called before a stage is trained or loaded. Until then a model acts as in its last stage."""
 
     @abstractmethod
     def forward(self, batch: Batch, rows: Tensor | None = None) -> Output:
@@ -80,9 +89,13 @@ class EncoderReadout(Model):
 
     def __init__(self, encoder: Encoder, readout: Readout) -> None:
         super().__init__()
-        self.encoder, self.readout = encoder, readout
+        self.encoder, self.readout, self.width = encoder, readout, encoder.width
         self.levels = encoder.levels & readout.levels
         self.layerwise = encoder.layerwise and readout.layerwise
+
+    @property
+    def hops(self) -> int | None:
+        return self.encoder.hops
 
     def prepare(self, graph: Batch) -> dict[str, Tensor]:
         return self.encoder.prepare(graph) | self.readout.prepare(graph)
@@ -108,6 +121,9 @@ class Preset:
     settings: Mapping[str, Any] = field(default_factory=dict)
     by_level: Mapping[Level, Mapping[str, Any]] = field(default_factory=dict)
     by_dataset: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # tuned for that dataset
+
+    def readout_for(self, level: Level) -> str | None:
+        return (level == "graph" and self.graph_readout) or self.readout
 
 
 def count_parameters(model: nn.Module) -> int:

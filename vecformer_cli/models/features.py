@@ -3,15 +3,15 @@
 from torch import Tensor
 
 from vecformer_cli.core import Batch
-from vecformer_cli.ops.dense import linear
+from vecformer_cli.ops.dense import dropout, linear
 from vecformer_cli.ops.sparse import SparsePattern, aggregate
 
 
-def project_features(batch: Batch, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear(batch.x, weight, bias)`."""
+def project_features(batch: Batch, weight: Tensor, bias: Tensor | None = None, rate: float = 0) -> Tensor:
+    """`F.linear(batch.x, weight, bias)`, with dropout at `rate` on the features."""
     if not batch.x.is_sparse_csr:
-        return linear(batch.x, weight, bias)
-    out = aggregate(batch.cached(_pattern), batch.x.values(), weight.T)
+        return linear(dropout(batch.x, rate, True), weight, bias)
+    out = aggregate(batch.cached(_pattern), dropout(batch.x.values(), rate, True), weight.T)
     return out if bias is None else out + bias
 
 

@@ -24,6 +24,16 @@ def _count_nodes(batch: Batch) -> Tensor:
     return batch.graph_index.bincount()
 
 
+def graph_spans(batch: Batch) -> tuple[Tensor, Tensor]:
+    """For each node, the first node and the size of its graph."""
+    return batch.cached(_spans)
+
+
+def _spans(batch: Batch) -> tuple[Tensor, Tensor]:
+    index, sizes = graph_of_node(batch), graph_sizes(batch)
+    return (sizes.cumsum(0) - sizes)[index], sizes[index]
+
+
 def pool(h: Tensor, batch: Batch, pooling: Pooling) -> Tensor:
     """From nodes × width to graphs × width."""
     return scatter(h.float(), graph_of_node(batch), 0, len(graph_sizes(batch)), pooling)

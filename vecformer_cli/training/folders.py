@@ -103,7 +103,7 @@ def require_free(folder: Path, force: bool, marker: str) -> None:
 
 def label(*words: str) -> str:
     """A folder name that is safe whatever the words are."""
-    return "-".join(re.sub(r"[^\w.-]+", "-", word)[:60] for word in words if word)
+    return "-".join(re.sub(r"[^\w.+-]+", "-", word)[:60] for word in words if word)
 
 
 def numbered() -> list[Path]:

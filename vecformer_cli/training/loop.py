@@ -52,6 +52,7 @@ class StageTrainer:
         self.machine, self.monitor = machine, monitor
         self.history: list[Record] = []
         self.best_weights: dict[str, Tensor] = {}
+        objective.model.enter(name)
         own = dict(objective.model.named_parameters())
         for pattern in stage.trainable:
             if not any(fnmatchcase(parameter, pattern) for parameter in own):

@@ -35,13 +35,8 @@ class _InParts(BatchSource):
         self.size = options.batch_size or self.default_size
         self._subgraphs: dict[int, Subgraphs] = {}
         encoder = model.encoder if isinstance(model, EncoderReadout) else None
-        self.stack = encoder if isinstance(encoder, Stack) else None
-        self._layerwise = Layerwise(self.stack) if self.stack and model.layerwise else None
-        if not self._layerwise:
-            log.warning(
-                "This model cannot be run layer by layer, so it predicts on batches like those that it "
-                "trains on. A node's prediction then depends on its batch."
-            )
+        self._layerwise = Layerwise(encoder) if isinstance(encoder, Stack) and model.layerwise else None
+        self._has_warned = False
 
     def subgraphs(self, graph: Data) -> Subgraphs:
         if id(graph) not in self._subgraphs:
@@ -49,6 +44,7 @@ class _InParts(BatchSource):
         return self._subgraphs[id(graph)]
 
     def batches(self, subset: Subset, *, training: bool) -> Iterator[Batch]:
+        self.prepared(subset.graph)  # which may settle the model's hops
         if training:
             parts = self.training_parts(subset)
         elif self._layerwise:
@@ -59,6 +55,12 @@ class _InParts(BatchSource):
             yield replace(batch, **self.per_row(subset.graph, rows))
 
     def _repeatable_parts(self, subset: Subset) -> Iterator[tuple[Batch, Tensor]]:
+        if not (self._has_warned or (self.model.layerwise and self.model.hops == 0)):
+            self._has_warned = True
+            log.warning(
+                "This model cannot be run layer by layer, so it predicts on batches like those that it "
+                "trains on. A node's prediction then depends on its batch."
+            )
         for number, rows in enumerate(self.ordered_rows(subset)):
             with torch.random.fork_rng([]):
                 torch.default_generator.manual_seed(number)
@@ -88,8 +90,8 @@ class Sampled(_InParts):
     def fanouts(self) -> list[int]:
         """The last one serves all further layers."""
         given = list(self.options.fanouts)
-        layers = self.stack.options.layers if self.stack else len(given)
-        return (given + given[-1:] * layers)[:layers]
+        layers = len(given) if self.model.hops is None else self.model.hops
+        return (given + given[-1:] * layers)[:layers] or [0]
 
     def training_parts(self, subset: Subset) -> Iterator[tuple[Batch, Tensor]]:
         for rows in self.shares(subset.rows, self.size, training=True):

@@ -16,6 +16,7 @@ from torch import Tensor
 from vecformer_cli.core import Task, VecformerError
 from vecformer_cli.datasets.base import Split
 from vecformer_cli.datasets.encoding import FeatureEncoding
+from vecformer_cli.datasets.shifts import SHIFTED
 from vecformer_cli.datasets.splits import PARTS
 from vecformer_cli.training.calibration import Calibration
 from vecformer_cli.training.folders import (
@@ -160,7 +161,7 @@ class Run:
     def split(self) -> Split:
         with reading_saved(self.path, SPLIT):
             tensors = self._read(SPLIT)[0]
-            return {part: tensors[part] for part in PARTS}
+            return {part: tensors[part] for part in (*PARTS, *[SHIFTED] * (SHIFTED in tensors))}
 
     def row_keys(self) -> Tensor | None:
         return self._read(SPLIT)[0].get("keys")

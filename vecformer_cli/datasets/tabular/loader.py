@@ -16,7 +16,7 @@ from vecformer_cli.datasets.tabular.feature_files import read_features
 from vecformer_cli.datasets.tabular.features import NodeFeatures
 from vecformer_cli.datasets.tabular.labels import metrics_for, read_labels
 from vecformer_cli.datasets.tabular.options import TableOptions
-from vecformer_cli.datasets.tabular.splits import split_by, split_column, stratified
+from vecformer_cli.datasets.tabular.splits import groups_in, split_by, split_column, stratified
 from vecformer_cli.tables import Table, read_table
 
 NO_TASK = Task("regression", ("no label",))  # for pretraining alone
@@ -48,6 +48,10 @@ class Tables(Loader):
             reserved.setdefault(by[1], "split")
             if splits:
                 splits[purpose.split] = split_by(by[0], nodes, by[1], task, y, seed, options.dates)
+        environment = None
+        if options.environment and (place := find(options.environment)) is not None:
+            reserved.setdefault(place, "environment")
+            environment = groups_in(nodes, place, None if purpose.task else y, "environment")
         adjacency = links.adjacency(edges, ids, nodes.source, options)
         if plain(ids[-1]) in ("total", "totals", "grandtotal", "sum") and not (
             adjacency[[-1]].nnz or adjacency[:, [-1]].nnz
@@ -67,6 +71,7 @@ class Tables(Loader):
             edge_index=torch.from_numpy(np.stack([entries.row, entries.col], dtype=np.int64)),
             edge_weight=torch.from_numpy(entries.data) if options.weight else None,
             y=y,
+            environment=environment,
         )
         matrix = None if options.features is None else read_features(ids, options)
         features = NodeFeatures(nodes, ids, reserved, matrix, adjacency, task, y.numpy(), options)

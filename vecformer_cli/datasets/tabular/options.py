@@ -28,6 +28,7 @@ class TableOptions(Options):
     id: str | None = None
     label: Names = ()
     ignore: Names = ()
+    environment: str | None = None
     categorical: Names = ()
     task: Literal["auto", "classification", "regression"] = "auto"
     unlabelled: Names | None = None  # the words that mean no label, if not the usual ones

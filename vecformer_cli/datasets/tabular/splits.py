@@ -10,6 +10,7 @@ import torch
 
 from vecformer_cli.core import Task, VecformerError
 from vecformer_cli.datasets.base import Split, is_labelled
+from vecformer_cli.datasets.shifts import SHIFTS
 from vecformer_cli.datasets.splits import PARTS, random_split
 from vecformer_cli.tables import Table
 from vecformer_cli.tables.cells import CellError, as_numbers, folded
@@ -66,7 +67,25 @@ def split_column(nodes: Table, name: str | None) -> tuple[str, int] | None:
     kind, _, column = (name or "").partition(":")
     if kind in ("time", "group") and column:
         return kind, nodes.place(column)
-    return None if not name or (place := nodes.find(name)) is None else ("column", place)
+    if not name or (place := nodes.find(name)) is None:
+        return None
+    # A column of degrees does not take the name of the shift.
+    if name in SHIFTS and not pc.utf8_lower(nodes.text(place)).to_pandas().isin(PART_OF_WORD).any():
+        return None
+    return "column", place
+
+
+def groups_in(nodes: Table, place: int, y: torch.Tensor | None, role: str) -> torch.Tensor:
+    """A number for each value of the column. Rows that `y` labels must have one; others get -1."""
+    values = pd.factorize(folded(nodes.text(place)).to_pandas())[0]
+    if y is not None:
+        _require_filled(nodes, place, values < 0, y, role)
+    return torch.from_numpy(values)
+
+
+def _require_filled(nodes: Table, place: int, is_blank: np.ndarray, y: torch.Tensor, role: str) -> None:
+    if (is_fault := is_blank & is_labelled(y).numpy()).any():
+        raise nodes.fault(int(is_fault.argmax()), f"the {role}'s '{nodes.names[place]}' is blank. Fill it in")
 
 
 def split_by(
@@ -74,20 +93,15 @@ def split_by(
 ) -> Split:
     if kind == "column":
         return _as_split(_named_parts(nodes, place, task, y, seed), y)
-    labelled = is_labelled(y).numpy()
     if kind == "group":
-        values = pd.factorize(folded(nodes.text(place)).to_pandas())[0]
-        is_blank = values < 0
+        values = groups_in(nodes, place, y, "split").numpy()
     else:
         try:
             values = as_numbers(nodes.columns[place])
         except CellError:
             values = nodes.parsed(place, partial(as_days, order=dates))
-        is_blank = np.isnan(values)
-    if (is_blank & labelled).any():
-        raise nodes.fault(
-            int((is_blank & labelled).argmax()), f"the split's '{nodes.names[place]}' is blank. Fill it in"
-        )
+        _require_filled(nodes, place, np.isnan(values), y, "split")
+    labelled = is_labelled(y).numpy()
     distinct, unit, counts = np.unique(values[labelled], return_inverse=True, return_counts=True)
     if len(distinct) < len(PARTS):
         raise VecformerError(

@@ -5,33 +5,30 @@
 where j runs over i's neighbours and i itself.
 """
 
-from typing import Self
-
 import torch
 import torch.nn.functional as F
-from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from vecformer_cli.core import Batch
 from vecformer_cli.models.encoders.neighbours import edge_weights, neighbours
-from vecformer_cli.models.encoders.stack import Stack, StackOptions, take
+from vecformer_cli.models.encoders.stack import HeadOptions, Stack, StackOptions, take
 from vecformer_cli.ops.dense import linear
 from vecformer_cli.ops.sparse import aggregate, row_softmax
 
-NEGATIVE_SLOPE = 0.2
-
 
 class GATConvolution(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(
+        self, width: int, heads: int, *, slope: float = 0.2, self_loops: bool = True, bias: bool = True
+    ) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.slope, self.self_loops = heads, slope, self_loops
         self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(width, width)))
         self.source = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, width // heads)))
         self.target = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, width // heads)))
-        self.bias = nn.Parameter(torch.zeros(width))
+        self.bias = nn.Parameter(torch.zeros(width)) if bias else None
 
     def forward(self, h: Tensor, batch: Batch, nodes: Tensor | None = None) -> Tensor:
-        edges = neighbours(batch, nodes, self_loops=True)
+        edges = neighbours(batch, nodes, self_loops=self.self_loops)
         # a · W h = (Wᵀ a) · h, so the scores do not wait for W h.
         folded = torch.stack([self.source, self.target])[..., None] * self.weight.unflatten(
             0, (self.heads, -1)
@@ -40,25 +37,19 @@ class GATConvolution(nn.Module):
         alphas = []
         for source, target in zip(sources, targets, strict=True):
             scores = take(source, edges.columns) + take(take(target, nodes), edges.rows)
-            scores = F.leaky_relu(scores, NEGATIVE_SLOPE)
+            scores = F.leaky_relu(scores, self.slope)
             if batch.edge_weight is not None:
-                scores = scores + edge_weights(batch, nodes, self_loops=True).log()
+                scores = scores + edge_weights(batch, nodes, self_loops=self.self_loops).log()
             alphas.append(row_softmax(edges, scores))
         if self.heads == 1:  # W commutes with the sum, and after it there may be fewer rows
             return linear(aggregate(edges, alphas[0], h), self.weight, self.bias)
         values = linear(h, self.weight).chunk(self.heads, 1)
         per_head = [aggregate(edges, alpha, value) for alpha, value in zip(alphas, values, strict=True)]
-        return torch.cat(per_head, 1) + self.bias
+        return torch.cat(per_head, 1) + (0 if self.bias is None else self.bias)
 
 
-class GATOptions(StackOptions):
-    heads: int = Field(1, ge=1)
-
-    @model_validator(mode="after")
-    def _heads_share_the_width(self) -> Self:
-        if self.hidden % self.heads:
-            raise ValueError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads})")
-        return self
+class GATOptions(HeadOptions, StackOptions):
+    pass
 
 
 class GAT(Stack):

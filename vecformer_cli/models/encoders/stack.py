@@ -9,10 +9,10 @@ Where they have weights, each convolution counts an edge as that many edges.
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Iterator
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from vecformer_cli.core import Batch, Options, Widths
@@ -27,9 +27,22 @@ class WidthOptions(Options):
     hidden: int = Field(128, ge=1, le=16_384)
 
 
-class StackOptions(WidthOptions):
+class DepthOptions(WidthOptions):
     layers: int = Field(2, ge=1, le=256)
     dropout: float = Field(0.3, ge=0, lt=1)
+
+
+class HeadOptions(WidthOptions):
+    heads: int = Field(1, ge=1)
+
+    @model_validator(mode="after")
+    def _heads_share_the_width(self) -> Self:
+        if self.hidden % self.heads:
+            raise ValueError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads})")
+        return self
+
+
+class StackOptions(DepthOptions):
     norm: Literal["layer", "batch", "none"] = "layer"
     residual: bool = True
     virtual_node: bool = False
@@ -53,6 +66,10 @@ class Stack(Encoder):
             VirtualNode(self.width, options.layers, options.dropout) if options.virtual_node else None
         )
 
+    @property
+    def hops(self) -> int:
+        return self.options.layers
+
     @abstractmethod
     def convolution(self) -> nn.Module:
         """One layer, called as `layer(h, batch, nodes)`: from every node's vector to those of `nodes`."""
@@ -61,7 +78,7 @@ class Stack(Encoder):
         if batch.encoded is not None:
             return take(batch.encoded, nodes)
         if batch.reach and nodes is batch.rows and not self.virtual_node:
-            h = project_features(batch, self.input.weight, self.input.bias)
+            h = self.first_layer(batch)
             for depth in range(self.options.layers):
                 block = block_of(batch, self.options.layers - 1 - depth)
                 h = self.layer(depth, h, block, block.rows)
@@ -73,7 +90,7 @@ class Stack(Encoder):
         return h if narrow else take(h, nodes)
 
     def layer_outputs(self, batch: Batch, last_nodes: Tensor | None = None) -> Iterator[Tensor]:
-        h, state = project_features(batch, self.input.weight, self.input.bias), None
+        h, state = self.first_layer(batch), None
         yield h
         for depth in range(self.options.layers):
             if self.virtual_node:
@@ -81,19 +98,24 @@ class Stack(Encoder):
             h = self.layer(depth, h, batch, last_nodes if depth == self.options.layers - 1 else None)
             yield h
 
+    def first_layer(self, batch: Batch) -> Tensor:
+        return project_features(batch, self.input.weight, self.input.bias)
+
     def layer(self, depth: int, h: Tensor, batch: Batch, nodes: Tensor | None) -> Tensor:
         h = self.dropout(h)
-        if self.edge_inputs:
-            messages = (take(h, batch.edge_index[0]) + self.edge_inputs[depth](batch.edge_attr)).relu()
-            expanded = batch.cached(_with_message_nodes)
-            out = self.convolutions[depth](
-                torch.cat([h, messages]), expanded, expanded.rows if nodes is None else nodes
-            )
-        else:
-            out = self.convolutions[depth](h, batch, nodes)
+        out = self.convolve(depth, h, batch, nodes)
         if self.options.residual:
             out = out + take(h, nodes)
         return self.norms[depth](out).relu_()
+
+    def convolve(self, depth: int, h: Tensor, batch: Batch, nodes: Tensor | None) -> Tensor:
+        if not self.edge_inputs:
+            return self.convolutions[depth](h, batch, nodes)
+        messages = (take(h, batch.edge_index[0]) + self.edge_inputs[depth](batch.edge_attr)).relu()
+        expanded = batch.cached(_with_message_nodes)
+        return self.convolutions[depth](
+            torch.cat([h, messages]), expanded, expanded.rows if nodes is None else nodes
+        )
 
 
 def _with_message_nodes(batch: Batch) -> Batch:

@@ -19,7 +19,7 @@ from vecformer_cli.core import Batch, Options, Task, VecformerError, Widths
 from vecformer_cli.models.base import EncoderReadout, Model
 from vecformer_cli.models.encoders.neighbours import neighbours
 from vecformer_cli.models.features import project_features
-from vecformer_cli.models.graphs import graph_of_node, graph_sizes
+from vecformer_cli.models.graphs import graph_spans
 from vecformer_cli.models.quantiser import Quantiser
 from vecformer_cli.ops.dense import Linear, linear
 from vecformer_cli.ops.sparse import SparsePattern, entry_dots
@@ -139,7 +139,7 @@ def structure_loss(batch: Batch, y_hat: Tensor, options: ReconstructionOptions) 
     The sums over edges are exact. That over pairs is estimated without bias from sampled partners.
     """
     on_edges = entry_dots(neighbours(batch, None, self_loops=False), y_hat, y_hat).sigmoid()
-    first, size = batch.cached(_graph_of_each_node)
+    first, size = graph_spans(batch)
     over_pairs, one_each = y_hat.new_zeros(()), torch.arange(len(size) + 1, device=size.device)
     for _ in range(options.pairs_per_node):
         partners = first + torch.randint_like(size, 2**62) % size
@@ -151,12 +151,6 @@ def structure_loss(batch: Batch, y_hat: Tensor, options: ReconstructionOptions) 
         return (edge_error + non_edge_error) / pairs
     # In a sparse graph the uniform mean is nearly all non-edges; here the edges weigh as much as they do.
     return (edge_error / max(edges, 1) + non_edge_error / (pairs - edges).clamp(min=1)) / 2
-
-
-def _graph_of_each_node(batch: Batch) -> tuple[Tensor, Tensor]:
-    """For each node, the first node and the size of its graph."""
-    index, sizes = graph_of_node(batch), graph_sizes(batch)
-    return (sizes.cumsum(0) - sizes)[index], sizes[index]
 
 
 def _mean_assignment(assignment: list[Tensor]) -> Tensor:

@@ -1,0 +1,1 @@
+"""Other papers' graph models and out-of-distribution objectives."""

@@ -1,0 +1,1 @@
+"""One file per model. Each opens with its paper, its mechanism and our departures."""

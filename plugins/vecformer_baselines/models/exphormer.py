@@ -1,0 +1,78 @@
+"""Exphormer (Shirzad et al., 2023, arXiv:2303.06147): GraphGPS with attention along three kinds of edges.
+
+They are the graph's own, those of an expander (random Hamiltonian cycles), and those to a global node.
+With a learned vector e per kind, a score is (q_i ⊙ e) · k_j / √d, kept within ±5.
+
+Departure: the global node is gathered anew in each layer, as attention from a learned query, and not carried
+from one layer to the next. So a layer can be run on a sampled batch.
+"""
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from vecformer_baselines.models.graphgps import Recipe, RecipeOptions
+from vecformer_baselines.parts.edge_attention import attend_along
+from vecformer_baselines.parts.walks import fixed_draws, place_in_graph
+from vecformer_cli.core import Batch, Widths
+from vecformer_cli.models.graphs import graph_of_node, graph_sizes, graph_spans
+from vecformer_cli.ops.dense import Linear
+from vecformer_cli.ops.sparse import SparsePattern
+
+BOUND = 5
+
+
+class ExphormerOptions(RecipeOptions):
+    heads: int = Field(2, ge=1)
+    cycles: int = Field(2, ge=1, le=64)  # the expander's degree is twice this
+
+
+def expander_edges(batch: Batch, cycles: int) -> Tensor:
+    """Each cycle visits every node of a graph once, and is walked both ways."""
+    first, size = graph_spans(batch)
+    following = first + (place_in_graph(batch) + 1) % size
+    orders = [(graph_of_node(batch) + fixed_draws(batch, 1 + cycle)).argsort() for cycle in range(cycles)]
+    edges = torch.cat([torch.stack([order, order[following]]) for order in orders], 1)
+    return torch.cat([edges, edges.flip(0)], 1)
+
+
+def _patterns(batch: Batch, cycles: int) -> tuple[SparsePattern, SparsePattern]:
+    """Each graph's nodes; and each node's keys among a copy of the nodes per kind, then the global nodes."""
+    graph, count, graphs = graph_of_node(batch), batch.num_nodes, len(graph_sizes(batch))
+    every, expander = torch.arange(count, device=graph.device), expander_edges(batch, cycles)
+    rows = torch.cat([batch.edge_index[1], expander[1], every])
+    columns = torch.cat([batch.edge_index[0], count + expander[0], 2 * count + graph])
+    return SparsePattern.sort(graph, every, (graphs, count))[0], SparsePattern.sort(
+        rows, columns, (count, 2 * count + graphs)
+    )[0]
+
+
+class ExpanderAttention(nn.Module):
+    def __init__(self, options: ExphormerOptions) -> None:
+        super().__init__()
+        width, self.heads, self.cycles = options.hidden, options.heads, options.cycles
+        self.query, self.key, self.value = (Linear(width, width, bias=False) for _ in range(3))
+        self.kinds, self.global_query = (
+            nn.Parameter(torch.ones(3, width)),
+            nn.Parameter(torch.zeros(1, width)),
+        )
+
+    def forward(self, h: Tensor, batch: Batch) -> Tensor:
+        members, edges = batch.cached_for_edges(_patterns, self.cycles)
+        k, v = self.key(h), self.value(h)
+        gathered = attend_along(
+            members, self.global_query.expand(members.shape[0], -1), k, v, self.heads, bound=BOUND
+        )
+        keys = torch.cat([k * self.kinds[0], k * self.kinds[1], self.key(gathered) * self.kinds[2]])
+        return attend_along(
+            edges, self.query(h), keys, torch.cat([v, v, self.value(gathered)]), self.heads, bound=BOUND
+        )
+
+
+class Exphormer(Recipe):
+    """A GCN and attention along the graph, an expander and a global node."""
+
+    options_class = ExphormerOptions
+
+    def __init__(self, features: Widths, options: ExphormerOptions) -> None:
+        super().__init__(features, options, ExpanderAttention)

@@ -1,0 +1,117 @@
+"""GOAT (Kong et al., 2023, ICML): attention to all nodes through their k-means centroids.
+
+    global:  softmax(q · K(centroids) / √d + log cluster sizes) V(centroids)
+    local:   attention over the node and nodes 1 to `hops` steps away, with a learned bias per distance,
+             less the log of how many lie at that distance
+
+Departures: the random-walk encoding stands in for node2vec, whose table belongs to one graph. The local
+nodes are every neighbour and one fixed walk onward from each, not a new sample per step. The clusters are
+those of training, also on a new graph.
+"""
+
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from vecformer_baselines.parts.centroids import Centroids
+from vecformer_baselines.parts.edge_attention import attend_along
+from vecformer_baselines.parts.linear_attention import in_heads
+from vecformer_baselines.parts.walks import STEPS, WALKS, place_in_graph, return_chances
+from vecformer_cli.core import Batch, Widths
+from vecformer_cli.models.base import Encoder
+from vecformer_cli.models.encoders.neighbours import neighbours
+from vecformer_cli.models.encoders.norms import BatchNorm
+from vecformer_cli.models.encoders.stack import HeadOptions, take
+from vecformer_cli.models.features import project_features
+from vecformer_cli.ops.dense import Dropout, Linear
+from vecformer_cli.ops.sparse import SparsePattern
+
+
+class GOATOptions(HeadOptions):
+    dropout: float = Field(0.3, ge=0, lt=1)
+    hops: int = Field(2, ge=1, le=16)
+    centroids: int = Field(256, ge=1, le=65_536)
+    ranges: ClassVar = {"hops": (1, 3)}
+
+
+def _surroundings(batch: Batch, hops: int) -> tuple[SparsePattern, Tensor, Tensor]:
+    """Each node's local keys, their distances, and the log of how many share each one's distance."""
+    links, every = neighbours(batch, None, self_loops=False), place_in_graph(batch)
+    every, turn = torch.arange(len(every), device=every.device), every
+    rings = [torch.stack([every, every]), torch.stack([links.rows, links.columns])]
+    for _ in range(hops - 1):
+        centre, node = rings[-1][:, links.counts[rings[-1][1]] > 0]
+        rings.append(
+            torch.stack([centre, links.columns[links.row_starts[node] + turn[centre] % links.counts[node]]])
+        )
+    distances = torch.cat([torch.full_like(ring[0], distance) for distance, ring in enumerate(rings)])
+    crowds = torch.cat([ring[0].bincount()[ring[0]] for ring in rings])
+    centres, nodes = torch.cat(rings, 1)
+    pattern, order = SparsePattern.sort(centres, nodes, (len(every), len(every)))
+    return pattern, distances[order], crowds[order].log()
+
+
+class CentroidAttention(nn.Module):
+    def __init__(self, options: GOATOptions) -> None:
+        super().__init__()
+        width, self.heads, self.narrow = options.hidden, options.heads, -(-options.hidden // 2)
+        self.project = Linear(width, self.narrow)
+        self.standardise = BatchNorm(self.narrow + STEPS, affine=False)
+        self.centroids = Centroids(options.centroids, self.narrow + STEPS)
+        self.query, self.key = (Linear(self.narrow + STEPS, width) for _ in range(2))
+        self.value = Linear(self.narrow, width)
+
+    def forward(self, h: Tensor, walks: Tensor, nodes: Tensor | None) -> Tensor:
+        points = self.standardise(torch.cat([self.project(h), walks], 1))
+        if self.training:
+            self.centroids.follow(points)
+        return self.attend(take(points, nodes), self.centroids.means, self.centroids.shares)
+
+    def attend(self, points: Tensor, means: Tensor, sizes: Tensor) -> Tensor:
+        projected = self.query(points), self.key(means), self.value(means[:, : self.narrow])
+        q, k, v = (in_heads(each, self.heads).transpose(0, 1)[None] for each in projected)
+        bias = sizes.clamp(min=1e-12).log()[None].to(q.dtype)
+        return F.scaled_dot_product_attention(q, k, v, bias)[0].transpose(0, 1).flatten(1)
+
+
+class GOAT(Encoder):
+    """Attention to k-means centroids of all nodes, and to the nodes nearby."""
+
+    options_class = GOATOptions
+    levels = frozenset({"node"})  # the centroids stand for the nodes of one graph
+
+    def __init__(self, features: Widths, options: GOATOptions) -> None:
+        super().__init__()
+        self.options, self.width = options, (width := options.hidden)
+
+        def activation() -> list[nn.Module]:
+            return [nn.LayerNorm(width), nn.ReLU(), Dropout(options.dropout)]
+
+        self.input, self.embed = (
+            nn.Linear(features.node, width),
+            nn.Sequential(*activation(), Linear(width, width)),
+        )
+        self.query, self.key, self.value, self.skip = (Linear(width, width) for _ in range(4))
+        self.distance_bias = nn.Parameter(torch.zeros(options.heads, options.hops + 1))
+        self.global_attention = CentroidAttention(options)
+        self.feedforward = nn.Sequential(
+            Linear(2 * width, width), *activation(), Linear(width, width), *activation()[:2]
+        )
+
+    @property
+    def hops(self) -> int:
+        return self.options.hops
+
+    def prepare(self, graph: Batch) -> dict[str, Tensor]:
+        return {WALKS: return_chances(graph)}
+
+    def forward(self, batch: Batch, nodes: Tensor | None = None) -> Tensor:
+        h = self.embed(project_features(batch, self.input.weight, self.input.bias))
+        edges, distances, log_crowds = batch.cached_for_edges(_surroundings, self.hops)
+        bias = self.distance_bias.index_select(1, distances) - log_crowds
+        local = attend_along(edges, self.query(h), self.key(h), self.value(h), self.options.heads, bias=bias)
+        local = take(local, nodes) + self.skip(take(h, nodes))
+        return self.feedforward(torch.cat([local, self.global_attention(h, batch.extras[WALKS], nodes)], 1))

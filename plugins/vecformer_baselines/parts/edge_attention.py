@@ -1,0 +1,30 @@
+"""Dot-product attention along given edges."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from vecformer_cli.ops.sparse import SparsePattern, aggregate, entry_dots, row_softmax
+
+
+def attend_along(
+    edges: SparsePattern,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    heads: int,
+    *,
+    bias: Tensor | None = None,
+    bound: float = math.inf,
+) -> Tensor:
+    """Row i of `edges` lists the keys of query i. Scores stay within ±`bound`; `bias` is heads × edges."""
+    scale, outputs = (q.shape[1] // heads) ** -0.5, []
+    for head, (queries, keys, values) in enumerate(
+        zip(*(each.chunk(heads, 1) for each in (q, k, v)), strict=True)
+    ):
+        scores = (entry_dots(edges, queries, keys) * scale).clamp(-bound, bound)
+        outputs.append(
+            aggregate(edges, row_softmax(edges, scores if bias is None else scores + bias[head]), values)
+        )
+    return torch.cat(outputs, 1)

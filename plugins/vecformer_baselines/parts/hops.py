@@ -1,0 +1,65 @@
+"""Hop features SᵏX, where S = D^-½ (A + I) D^-½, behind a linear map W.
+
+Dense features are propagated once, before training. Sparse ones would fill in, so there W goes first and
+Sᵏ(XW), which is the same and far narrower, is computed in each step.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
+
+from pydantic import Field
+from torch import Tensor
+
+from vecformer_cli.core import Batch
+from vecformer_cli.models.base import Encoder
+from vecformer_cli.models.encoders.propagation import smooth
+from vecformer_cli.models.encoders.stack import WidthOptions, take
+from vecformer_cli.models.features import project_features
+from vecformer_cli.ops.dense import linear
+
+HOP = "hop"  # and its number: the name among a batch's extras
+
+
+class HopOptions(WidthOptions):
+    hops: int = Field(2, ge=1, le=64)
+    ranges: ClassVar = {"hops": (1, 6)}
+
+
+def powers(h: Tensor, batch: Batch, last: int) -> Iterator[Tensor]:
+    """h, Sh, ..., and S to the power `last` times h."""
+    yield h
+    for _ in range(last):
+        yield (h := smooth(h, batch))
+
+
+class HopEncoder(Encoder):
+    """An encoder that sees the graph only through hop features."""
+
+    def __init__(self, options: HopOptions, used: Sequence[int]) -> None:
+        super().__init__()
+        self.width, self.used, self._is_precomputed = options.hidden, used, False
+
+    @property
+    def hops(self) -> int:
+        return 0 if self._is_precomputed else self.used[-1]
+
+    def prepare(self, graph: Batch) -> dict[str, Tensor]:
+        self._is_precomputed = not graph.x.is_sparse_csr
+        if not self._is_precomputed:
+            return {}
+        return {f"{HOP}{k}": x for k, x in enumerate(powers(graph.x, graph, self.used[-1])) if k in self.used}
+
+    def project(
+        self, batch: Batch, nodes: Tensor | None, weight: Tensor, hops: Sequence[int]
+    ) -> list[Tensor]:
+        """SᵏXW at `nodes`, for each k in the ascending `hops`."""
+        if f"{HOP}{hops[-1]}" not in batch.extras:
+            every = enumerate(powers(project_features(batch, weight), batch, hops[-1]))
+            return [take(h, nodes) for k, h in every if k in hops]
+        if nodes is batch.rows:
+            return [linear(batch.cached(_precomputed, k, nodes), weight) for k in hops]
+        return [linear(_precomputed(batch, k, nodes), weight) for k in hops]
+
+
+def _precomputed(batch: Batch, hop: int, nodes: Tensor | None) -> Tensor:
+    return take(batch.extras[f"{HOP}{hop}"], nodes)
