@@ -80,8 +80,8 @@ def test_graphtrans_equals_a_padded_transformer_encoder(device, level, sizes, la
 def test_attention_with_dropout_is_the_same_attention(sizes):
     """A rate that rounds to 0 takes the path that training takes."""
     q, k, v = batch_of(sizes, 24).x.chunk(3, 1)
-    sequences = Sequences.of(torch.tensor(sizes))
-    for queries in (q, q[sequences.firsts]):
+    sequences = Sequences(torch.tensor(sizes))
+    for queries in (q, q[sequences.starts[:-1]]):
         assert_close(attend(queries, k, v, 2, 1e-9, sequences), attend(queries, k, v, 2, 0, sequences))
 
 

@@ -58,7 +58,22 @@ def test_every_method_meets_a_budget_tunes_resumes_and_predicts(cli, graph, meth
     ],
 )
 def test_every_baseline_learns_in_batches(cli, graph, method, batching):
-    flags = ["--dataset", graph, "--model", method, "--split", "pagerank", "--hidden", 16, "--pretrain-epochs", 80]
+    flags = [
+        "--dataset",
+        graph,
+        "--model",
+        method,
+        "--split",
+        "pagerank",
+        "--hidden",
+        16,
+        "--pretrain-epochs",
+        40,
+        "--dropout",
+        0.1,
+        "--patience",
+        0,
+    ]
     flags += [
         "--batching",
         batching,

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -43,6 +45,23 @@ def some_of(names: Iterable[object], most: int = 20) -> str:
 def plugin_log(module: str) -> logging.Logger:
     """A logger whose notes the commands show."""
     return logging.getLogger(f"vecformer_cli.{module}")
+
+
+def lazy_exports(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
+    """A `__getattr__` for the package, which imports each name from its module on first use."""
+
+    def find(name: str) -> Any:
+        if name not in modules:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        was_collecting = gc.isenabled()
+        gc.disable()  # scanning the lasting objects that large libraries make takes a fifth of their import
+        try:
+            return getattr(import_module(f"{package}.{modules[name]}"), name)
+        finally:
+            if was_collecting:
+                gc.enable()
+
+    return find
 
 
 class Options(BaseModel):

@@ -3,8 +3,9 @@
 Each function is imported on first use, so that the command line starts quickly.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from vecformer_cli.core import lazy_exports
 
 if TYPE_CHECKING:
     from vecformer_vcc.building import build_graph
@@ -15,8 +16,4 @@ if TYPE_CHECKING:
 __all__ = ["build_graph", "labels", "predict", "score"]
 _MODULES = {"build_graph": "building", "labels": "differential", "predict": "prediction", "score": "scoring"}
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = lazy_exports(__name__, _MODULES)

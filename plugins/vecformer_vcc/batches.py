@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch_geometric.data import Data
 
 from vecformer_cli.core import Batch, Options, Prior
 from vecformer_cli.datasets.base import Subset
+from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.models.base import Model
 from vecformer_cli.training.batches import BatchSource
 from vecformer_vcc.features import under_perturbations
@@ -50,7 +50,7 @@ class PerturbationBatches(BatchSource):
                 batch.prior = Prior(logits.reshape(-1, 1).float().to(self.device), self.options.prior_gain)
             yield batch
 
-    def _copies_of(self, graph: Data, count: int) -> tuple[Batch, Tensor | None]:
+    def _copies_of(self, graph: Graph, count: int) -> tuple[Batch, Tensor | None]:
         """Their edges, which are sorted only once, with one copy's features; and the correlation factors."""
         if (id(graph), count) not in self._copies:
             one, copy = self.prepared(graph), torch.arange(count, device=self.device)

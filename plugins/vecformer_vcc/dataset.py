@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 import torch
-from torch_geometric.data import Data
 
 from vecformer_cli.core import Options, Task, VecformerError
 from vecformer_cli.datasets.base import Dataset, Opener
+from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.splits import random_split
 from vecformer_cli.files import reading
 
@@ -61,7 +61,7 @@ class GeneGraphOpener(Opener):
             keys = np.array(list(map(finder.target_key, genes.obs_names)), object)
             features = GeneFeatures(genes, is_target, paper=paper)
             edges = sp.coo_array(genes.varp[GRAPH])
-            graph = Data(
+            graph = Graph(
                 x=torch.tensor(genes.varm["pca"], dtype=torch.float32),
                 edge_index=torch.from_numpy(np.stack([edges.row, edges.col])).long(),
                 y=torch.from_numpy(calls(genes)).float(),

@@ -13,10 +13,10 @@ import torch
 from scipy.optimize import brentq
 from scipy.special import expit
 from torch import Tensor
-from torch_geometric.data import Data
 
 from vecformer_cli.core import plugin_log
 from vecformer_cli.datasets.base import FittedFeatures, Split
+from vecformer_cli.datasets.fields import Graph
 from vecformer_vcc.gene_graph import calls
 from vecformer_vcc.history import History, frequency_rules, history_of, strength, target_first
 
@@ -63,7 +63,7 @@ class GeneFeatures(FittedFeatures):
         values[places[places >= 0]] = np.asarray(fitted[name])[places >= 0]
         return values
 
-    def apply(self, graph: Data, fitted: dict[str, Any]) -> Data:
+    def apply(self, graph: Graph, fitted: dict[str, Any]) -> Graph:
         if not np.allclose(self._by_gene(fitted, "pca_sum"), self._pca_sum, atol=0.01 * self._pca_sum.std()):
             log.warning(
                 "These genes' principal components are not those of the run, so what it learned from them "

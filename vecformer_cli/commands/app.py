@@ -1,5 +1,7 @@
 """The `vecformer` program: finds its commands in the registry, and turns faults into one message."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -87,6 +89,8 @@ def _team() -> AbstractContextManager[bool]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:  # or Python spends half a second of its exit on collecting torch's modules
+        atexit.register(gc.freeze)
     logger = logging.getLogger("vecformer_cli")
     logger.handlers, logger.propagate = [NoteHandler()], False
     logger.setLevel(

@@ -13,10 +13,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from vecformer_cli import registry
 from vecformer_cli.core import Configurable, Kind, Level, Predictions, Task, VecformerError
+from vecformer_cli.datasets.fields import Graph
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ DEFAULT_METRICS: dict[Kind, tuple[str, ...]] = {
 class Subset(NamedTuple):
     """Some rows of one graph."""
 
-    graph: Data
+    graph: Graph
     rows: Tensor
 
 
@@ -47,7 +47,7 @@ class FittedFeatures(ABC):
         """What `apply` needs, as JSON values. Of the labels, only the training rows' may be read."""
 
     @abstractmethod
-    def apply(self, graph: Data, fitted: Any) -> Data:
+    def apply(self, graph: Graph, fitted: Any) -> Graph:
         """A copy of `graph` with its features. `fitted` may come from other data of this kind."""
 
     def review(self, fitted: Any, split: Split) -> None:  # noqa: B027
@@ -63,17 +63,17 @@ Rule = Callable[[Any, Tensor], Tensor]  # from what was fitted and some rows to 
 
 @dataclass(frozen=True)
 class Dataset:
-    """A graph is PyG `Data` with `x` (dense or sparse CSR), `edge_index`, `y` and perhaps `edge_attr` or
+    """A `Graph`, or PyG's `Data`, has `x` (dense or sparse CSR), `edge_index`, `y` and perhaps `edge_attr` or
     `edge_weight`.
 
     It may also have, per row: `environment`, for objectives; `group`, for metrics; `origin`, which is
     equal for copies of one row; and `key`: two hashes, equal in other data for the same example and for the
     same name.
-    Several graphs are one `Data` with an ascending `batch`.
+    Several graphs are one with an ascending `batch`.
     """
 
     task: Task
-    graph: Data  # all that training may see
+    graph: Graph  # all that training may see
     splits: Mapping[str, Split]  # the ways to split `graph`, by name; the first is the default
     held_out: Mapping[str, Subset] = field(default_factory=dict)  # scored, never trained on
     strict: bool = False  # whether held-out rows count only if they are copies of test rows alone

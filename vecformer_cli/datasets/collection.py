@@ -1,13 +1,12 @@
-"""Many small graphs as one PyG graph with a `batch` vector."""
+"""Many small graphs as one graph with a `batch` vector."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import scipy.sparse as sp
 import torch
-from torch_geometric.data import Data
-from torch_geometric.utils import remove_self_loops, to_undirected
 
+from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.graphs import Matrix, to_tensor
 
 MOST_CATEGORIES = 100_000
@@ -32,11 +31,17 @@ def make_collection(
     edges: np.ndarray,
     edge_features: Matrix | None,
     y: np.ndarray,
-) -> Data:
+) -> Graph:
     """Undirected graphs without self-loops or repeated edges. `graph_of_node` ascends from 0 without gaps."""
+    from torch_geometric.utils import remove_self_loops, to_undirected  # slow, and node tasks need none of it
+
     edge_attr = None if edge_features is None else to_tensor(edge_features).to_dense()
     edge_index, edge_attr = remove_self_loops(torch.from_numpy(edges), edge_attr)
     edge_index, edge_attr = to_undirected(edge_index, edge_attr, len(graph_of_node), reduce="mean")
-    return Data(
-        to_tensor(features), edge_index, edge_attr, torch.from_numpy(y), batch=torch.from_numpy(graph_of_node)
+    return Graph(
+        x=to_tensor(features),
+        edge_index=edge_index,
+        edge_attr=edge_attr,
+        y=torch.from_numpy(y),
+        batch=torch.from_numpy(graph_of_node),
     )

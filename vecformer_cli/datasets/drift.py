@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from vecformer_cli.core import some_of
+from vecformer_cli.datasets.fields import Graph
 
 # In standard deviations. The first is the usual bound on a standardised mean difference; the second keeps
 # chance from raising an alarm, even among thousands of columns.
 LEAST_SHIFT, LEAST_Z = 0.25, 5
 
 
-def profile_of(graph: Data) -> Tensor:
+def profile_of(graph: Graph) -> Tensor:
     """The count, mean and deviation of each feature, and last of the log degree."""
     x, degree = graph.x, graph.edge_index[1].bincount(minlength=len(graph.x)).double().log1p()
     if x.is_sparse_csr:

@@ -7,11 +7,11 @@ from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from vecformer_cli.core import Options, VecformerError, Widths
 from vecformer_cli.datasets.base import Dataset, Split
 from vecformer_cli.datasets.drift import describe_drift, profile_of
+from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.ops.sparse import csr_tensor
 from vecformer_cli.ops.spill import BLOCK_ROWS, large_empty
 
@@ -62,7 +62,7 @@ class FeatureEncoding:
     def features(self) -> Widths:
         return Widths(len(self.node_divisors), len(self.edge_divisors))
 
-    def apply(self, graph: Data, dataset: Dataset) -> Data:
+    def apply(self, graph: Graph, dataset: Dataset) -> Graph:
         """`graph` is one of the dataset's."""
         if (dataset.fitted_features is None) != (self.fitted is None):
             raise VecformerError("The run was trained on another kind of data. Give it data of its own kind.")
@@ -80,7 +80,7 @@ class FeatureEncoding:
     def in_label_units(self, values: Tensor) -> Tensor:
         return values * self.label_moments[1] + self.label_moments[0] if len(self.label_moments) else values
 
-    def drift(self, encoded: Data) -> list[str]:
+    def drift(self, encoded: Graph) -> list[str]:
         """How a graph that `apply` returned differs from the training one."""
         profile = profile_of(encoded)
         profile[1:, :-1] *= self.node_divisors

@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
+from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.ops.sparse import csr_tensor
 
 Matrix = Any  # a NumPy array or a SciPy sparse one
@@ -30,7 +30,7 @@ def node_numbers(values: Any, num_nodes: int, what: str) -> np.ndarray:
     return nodes
 
 
-def make_graph(features: Matrix, edges: Any, labels: np.ndarray, **per_node: Tensor) -> Data:
+def make_graph(features: Matrix, edges: Any, labels: np.ndarray, **per_node: Tensor) -> Graph:
     """An undirected graph without self-loops or repeated edges, from 2 × E `edges`."""
     if features.ndim != 2 or 0 in features.shape:
         raise ValueError(f"the features must be a nodes × columns matrix, not of shape {features.shape}")
@@ -40,7 +40,7 @@ def make_graph(features: Matrix, edges: Any, labels: np.ndarray, **per_node: Ten
     source, target = node_numbers(edges, num_nodes, "the edge list")
     adjacency = sp.csr_array((source != target, (source, target)), shape=(num_nodes, num_nodes))
     edge_index = torch.from_numpy(np.stack((adjacency + adjacency.T).nonzero())).long()
-    return Data(x=to_tensor(features), edge_index=edge_index, y=torch.from_numpy(labels), **per_node)
+    return Graph(x=to_tensor(features), edge_index=edge_index, y=torch.from_numpy(labels), **per_node)
 
 
 def require_finite(features: Matrix) -> Matrix:
@@ -76,7 +76,7 @@ def normalise_rows(features: Matrix) -> Matrix:
     return sp.diags_array(1 / np.where(totals == 0, 1, totals)) @ features
 
 
-def join_environments(parts: Sequence[tuple[Matrix, np.ndarray, np.ndarray]], **per_node: Tensor) -> Data:
+def join_environments(parts: Sequence[tuple[Matrix, np.ndarray, np.ndarray]], **per_node: Tensor) -> Graph:
     """(features, edges, labels) triples as one disjoint graph, in which each is an environment."""
     features, edges, labels = zip(*parts, strict=True)
     sizes = np.array([len(part) for part in labels])

@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import sys
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,8 +13,6 @@ import pyarrow as pa
 import pyarrow.parquet
 import scipy.sparse as sp
 import torch
-from torch_geometric.data import Data
-from torch_geometric.data import Dataset as PygDataset
 
 from vecformer_cli.core import VecformerError
 from vecformer_cli.files import reading
@@ -70,10 +69,11 @@ def content(given: str) -> Any:
 
 def as_settings(given: dict[str, Any]) -> dict[str, Any]:
     """With a PyG graph as its tables, and every object wrapped."""
-    graph = given.get("dataset")
-    if isinstance(graph, PygDataset) and len(graph) == 1:
+    graph: Any = given.get("dataset")
+    pyg = sys.modules.get("torch_geometric.data")  # whoever has such a graph has imported that
+    if pyg and isinstance(graph, pyg.Dataset) and len(graph) == 1:
         graph = graph[0]
-    if isinstance(graph, Data):
+    if pyg and isinstance(graph, pyg.Data):
         given = _as_tables(graph) | {key: value for key, value in given.items() if key != "dataset"}
     return {key: _wrapped(key, value) if key in FILES else value for key, value in given.items()}
 
@@ -87,7 +87,7 @@ def _wrapped(key: str, value: Any) -> Any:
         return InMemory(value if sp.issparse(value) or torch.is_tensor(value) else np.asarray(value))
 
 
-def _as_tables(graph: Data) -> dict[str, Any]:
+def _as_tables(graph: Any) -> dict[str, Any]:
     if graph.edge_index is None or "batch" in graph:
         raise VecformerError("The PyG graph must be one graph with an edge_index.")
     nodes = pd.DataFrame({"id": np.arange(graph.num_nodes)})

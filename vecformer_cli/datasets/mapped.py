@@ -16,11 +16,11 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 from pydantic import TypeAdapter
-from torch_geometric.data import Data
 
 from vecformer_cli.core import Task
 from vecformer_cli.datasets.base import Dataset, Opener
 from vecformer_cli.datasets.download import cache_dir
+from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.graphs import require_finite
 from vecformer_cli.datasets.splits import random_split
 from vecformer_cli.files import reading, writing
@@ -53,7 +53,7 @@ def write_mapped(folder: Path, task: Task, x: np.ndarray, edges: np.ndarray, y: 
         (draft / ABOUT).write_text(json.dumps(about))
 
 
-def read_mapped(folder: Path) -> tuple[Task, Data]:
+def read_mapped(folder: Path) -> tuple[Task, Graph]:
     with reading(folder, "Delete it, and convert the graph again."):
         about = json.loads((folder / ABOUT).read_bytes())
         if about["format_version"] > FORMAT_VERSION:
@@ -66,10 +66,10 @@ def read_mapped(folder: Path) -> tuple[Task, Data]:
             edge_index.numel() and not 0 <= edge_index.min() <= edge_index.max() < len(x)
         ):
             raise ValueError("its arrays do not belong together")
-        return TypeAdapter(Task).validate_python(about["task"]), Data(x, edge_index, y=y)
+        return TypeAdapter(Task).validate_python(about["task"]), Graph(x=x, edge_index=edge_index, y=y)
 
 
-def converted(name: str, sources: Iterable[Path], read: Callable[[], Arrays]) -> tuple[Task, Data]:
+def converted(name: str, sources: Iterable[Path], read: Callable[[], Arrays]) -> tuple[Task, Graph]:
     """From the cache, unless one of the `sources` has changed since."""
     files = sorted(source.resolve() for source in sources)
     place = _digest(FORMAT_VERSION, files)

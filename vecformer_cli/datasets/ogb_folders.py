@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from torch import Tensor
-from torch_geometric.data import Data
 
 from vecformer_cli.core import Level, Task
 from vecformer_cli.datasets.base import Dataset, Opener, Split, is_labelled, no_labels
 from vecformer_cli.datasets.collection import make_collection, one_hot
 from vecformer_cli.datasets.download import Folder
+from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.graphs import node_numbers
 from vecformer_cli.datasets.mapped import Arrays, converted
 from vecformer_cli.datasets.splits import PARTS, random_split, split_from_arrays
@@ -63,7 +63,7 @@ def _structure(edges: np.ndarray, nodes: int) -> np.ndarray:
     return np.stack(list(structural_features(links + links.T).values()), 1)
 
 
-def read_graphs(folder: Folder, y: np.ndarray, *, molecules: bool) -> Data:
+def read_graphs(folder: Folder, y: np.ndarray, *, molecules: bool) -> Graph:
     """The features of `molecules` are the numbers of ogb's atom and bond categories."""
     node_counts, edge_counts = (read_part(folder, f"raw/num-{of}-list")[:, 0] for of in ("node", "edge"))
     ends, features = read_part(folder, "raw/edge"), {}
@@ -97,7 +97,7 @@ def _task(labels: np.ndarray, level: Level) -> tuple[Task, np.ndarray]:
     return Task(kind, tuple(map(str, range(labels.shape[1]))), level), labels.copy("C")  # type: ignore[arg-type]
 
 
-def converted_nodes(name: str, folder: Folder) -> tuple[Task, Data]:
+def converted_nodes(name: str, folder: Folder) -> tuple[Task, Graph]:
     """One graph, mapped from the cache."""
 
     def read() -> Arrays:
@@ -130,7 +130,7 @@ class _OgbFolder(Opener):
             return self.purpose.task, no_labels(self.purpose.task, rows).numpy()
         return _task(read_part(Path(self.name), f"raw/{self.level}-label", np.float32), self.level)
 
-    def _dataset(self, task: Task, graph: Data, seed: int) -> Dataset:
+    def _dataset(self, task: Task, graph: Graph, seed: int) -> Dataset:
         """Its own splits come first."""
         folder = Path(self.name)
         names = sorted(file.parent.name for file in folder.glob("split/*/train.csv.gz"))

@@ -9,10 +9,10 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from vecformer_cli.core import VecformerError
 from vecformer_cli.datasets.base import Dataset, Split, is_labelled
+from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.structure import pagerank
 
 SHIFTED = "ood"
@@ -59,7 +59,7 @@ def shifted_sides(dataset: Dataset, name: str) -> tuple[Tensor, Tensor]:
     return ranks, (labelled & (ranks <= values[off_centre.argmin()])).nonzero()[:, 0]
 
 
-def number_environments(graph: Data, split: Split) -> int:
+def number_environments(graph: Graph, split: Split) -> int:
     """Number the training rows' environments from 0, in place, and count them.
 
     A shifted split lists those rows by rank, so if the data names no environments, bands of them serve.

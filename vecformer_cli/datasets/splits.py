@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from vecformer_cli.core import VecformerError, did_you_mean
 from vecformer_cli.datasets.base import Dataset, Split, is_labelled
+from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.graphs import node_numbers
 from vecformer_cli.datasets.npz_file import read_npz
 from vecformer_cli.datasets.shifts import SHIFTED, SHIFTS, shifted_sides
@@ -54,7 +54,7 @@ def fold_count(name: str | None) -> int:
     return int(found[1]) if found else 0
 
 
-def cross_validation_split(graph: Data, folds: int, seed: int) -> Split:
+def cross_validation_split(graph: Graph, folds: int, seed: int) -> Split:
     """Seeds 0 to K − 1 test each row once, and the next K reshuffle. A fifth of the other rows validates."""
     rows, places, count = _shuffled_units(graph.y, graph.get("origin"), seed // folds)
     if not 2 <= folds <= count:

@@ -31,7 +31,7 @@ def estimate_seconds(job: Job) -> tuple[float, float]:
         for metric in job.dataset.metric_names:
             job.metric(metric).score(predictions)
         start = time.perf_counter()
-        job.predict("valid")
+        job.predict("valid", job.training_machine)
         validation = time.perf_counter() - start
         for name, stage in job.plan.stages.items():
             trainer = build_trainer(job, name)

@@ -61,7 +61,9 @@ def load_finished_stages(run: Run, job: Job) -> None:
 def build_trainer(job: Job, name: str) -> StageTrainer:
     stage = job.plan.stages[name]
     objective = job.plan.build_objective(name, job.model, job.encoding.features, job.task, job.environments)
-    return StageTrainer(name, stage, objective.to(job.machine.device), job.machine, _monitor(job, stage))
+    return StageTrainer(
+        name, stage, objective.to(job.machine.device), job.training_machine, _monitor(job, stage)
+    )
 
 
 def _monitor(job: Job, stage: Stage) -> Monitor | None:
@@ -77,7 +79,7 @@ def _monitor(job: Job, stage: Stage) -> Monitor | None:
             )
         return value
 
-    return Monitor(name, lambda: score(job.predict("valid")), metric.higher_is_better)
+    return Monitor(name, lambda: score(job.predict("valid", job.training_machine)), metric.higher_is_better)
 
 
 def run_stages(

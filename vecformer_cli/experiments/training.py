@@ -200,7 +200,7 @@ def _carry_out(run: Run, job: Job, request: Request) -> Result:
             job.plan.data_name,
             *(f"{size:,}" for size in graph.x.shape),
             job.source,
-            job.machine,
+            job.training_machine,
             f", {request.processes} processes" * (request.processes > 1),
         )
         run_stages(run, job, request.on_epoch, together(run, job, request))

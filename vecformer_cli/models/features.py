@@ -1,18 +1,24 @@
 """Products with a batch's node features, which may be sparse."""
 
+import torch
 from torch import Tensor
 
 from vecformer_cli.core import Batch
-from vecformer_cli.ops.dense import dropout, linear
+from vecformer_cli.ops.dense import dropout, linear, product_type
 from vecformer_cli.ops.sparse import SparsePattern, aggregate
 
 
 def project_features(batch: Batch, weight: Tensor, bias: Tensor | None = None, rate: float = 0) -> Tensor:
     """`F.linear(batch.x, weight, bias)`, with dropout at `rate` on the features."""
     if not batch.x.is_sparse_csr:
-        return linear(dropout(batch.x, rate, True), weight, bias)
+        x = batch.x if batch.x.requires_grad else batch.cached(_cast, product_type(batch.x))
+        return linear(dropout(x, rate, True), weight, bias)
     out = aggregate(batch.cached(_pattern), dropout(batch.x.values(), rate, True), weight.T)
-    return out if bias is None else out + bias
+    return out if bias is None else out + bias.to(out.dtype)
+
+
+def _cast(batch: Batch, dtype: torch.dtype) -> Tensor:
+    return batch.x.to(dtype)
 
 
 def _pattern(batch: Batch) -> SparsePattern:

@@ -3,7 +3,6 @@
 from typing import Literal
 
 from torch import Tensor
-from torch_geometric.utils import scatter
 
 from vecformer_cli.core import Batch
 
@@ -36,4 +35,8 @@ def _spans(batch: Batch) -> tuple[Tensor, Tensor]:
 
 def pool(h: Tensor, batch: Batch, pooling: Pooling) -> Tensor:
     """From nodes × width to graphs × width."""
-    return scatter(h.float(), graph_of_node(batch), 0, len(graph_sizes(batch)), pooling)
+    index, sizes, h = graph_of_node(batch), graph_sizes(batch), h.float()
+    pooled, per_row = h.new_zeros(len(sizes), *h.shape[1:]), (-1, *[1] * (h.ndim - 1))
+    if pooling == "max":
+        return pooled.scatter_reduce(0, index.view(per_row).expand_as(h), h, "amax", include_self=False)
+    return pooled.index_add(0, index, h) / (sizes.view(per_row) if pooling == "mean" else 1)

@@ -30,7 +30,7 @@ VECFORMER_PAPER = replace(
     VECFORMER,
     settings={
         **{"residual": True, "standardise": False, "encoder_skip": False},
-        **{"structure_weighting": "uniform", "spread_weight": 0},
+        **{"structure_weighting": "uniform", "spread_weight": 0, "loss_share": 1},
     },
 )
 

@@ -6,13 +6,21 @@ Edges are sorted into CSR once and carry one scalar each, so no edges × width t
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from vecformer_cli.ops import edge_kernels
+from vecformer_cli.ops.dense import product_type
+from vecformer_cli.ops.scalars import as_arrays, suits_kernels
+from vecformer_cli.ops.threads import in_threads
+
+T = TypeVar("T")
 
 
 def csr_tensor(row_starts: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -55,6 +63,19 @@ class SparsePattern:
     def transposed(self) -> tuple[SparsePattern, Tensor]:
         return SparsePattern.sort(self.columns, self.rows, self.shape[::-1])
 
+    def suits_kernels(self, values: Tensor) -> bool:
+        return suits_kernels(values, len(self.columns) * values.shape[1:].numel())
+
+    def in_threads(self, work: Callable[[slice, Any, Any], T]) -> list[T]:
+        """`work(rows, their starts and the next, columns)` on ranges with equally many entries."""
+        starts, columns = as_arrays(self.row_starts.long(), self.columns.long())
+
+        def on_rows_within(entries: slice) -> T:
+            first, end = starts[:-1].searchsorted([entries.start, entries.stop])
+            return work(slice(first, end), starts[first : end + 1], columns)
+
+        return in_threads(on_rows_within, len(columns) + 1)
+
     def select(self, rows: Tensor) -> SparsePattern:
         """The given rows alone, in the given order."""
         starts, entries = self.entries_of(rows)
@@ -82,30 +103,24 @@ def _starts(counts: Tensor) -> Tensor:
 
 def aggregate(pattern: SparsePattern, weights: Tensor, h: Tensor) -> Tensor:
     """out[i] = Σ weights[e] · h[j] over the entries e = (i, j)."""
-    return _Aggregate.apply(pattern, *_widen(weights, h))
+    # Sums over many neighbours need fp32. The CPU's kernel sums bf16 in that by itself.
+    return _Aggregate.apply(pattern, widened(weights), h.to(product_type(h)) if h.is_cpu else widened(h))
 
 
 def entry_dots(pattern: SparsePattern, left: Tensor, right: Tensor) -> Tensor:
-    """out[e] = left[i] · right[j] for each entry e = (i, j)."""
-    return _EntryDots.apply(pattern, *_widen(left, right))
+    """out[e] = left[i] · right[j] for each entry e = (i, j), in at least fp32."""
+    if not (pattern.suits_kernels(left) and left.dtype == right.dtype):
+        left, right = widened(left), widened(right)
+    return _EntryDots.apply(pattern, left, right)
 
 
 def row_sums(pattern: SparsePattern, values: Tensor) -> Tensor:
     return torch.segment_reduce(values, "sum", offsets=pattern.row_starts, unsafe=True)
 
 
-def row_softmax(pattern: SparsePattern, scores: Tensor) -> Tensor:
-    """Softmax of the entries' scores within each row."""
-    (scores,) = _widen(scores)
-    peaks = torch.segment_reduce(scores.detach(), "max", offsets=pattern.row_starts, unsafe=True)
-    weights = (scores - peaks.index_select(0, pattern.rows)).exp()
-    totals = torch.zeros_like(peaks).index_add(0, pattern.rows, weights)
-    return weights / totals.index_select(0, pattern.rows)
-
-
-def _widen(*tensors: Tensor) -> list[Tensor]:
-    """At least fp32, also under autocast: sums over many neighbours need it, and so does sampled_addmm."""
-    return [tensor.to(torch.promote_types(tensor.dtype, torch.float32)) for tensor in tensors]
+def widened(tensor: Tensor) -> Tensor:
+    """At least fp32, also under autocast."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
 def _multiply(pattern: SparsePattern, weights: Tensor, h: Tensor) -> Tensor:
@@ -115,7 +130,7 @@ def _multiply(pattern: SparsePattern, weights: Tensor, h: Tensor) -> Tensor:
         h.detach().contiguous(),
         pattern.row_starts,
         mode="sum",
-        per_sample_weights=weights.detach().contiguous(),
+        per_sample_weights=weights.detach().to(h.dtype).contiguous(),
         include_last_offset=True,
     )
 
@@ -126,6 +141,11 @@ def _aggregate_transposed(pattern: SparsePattern, weights: Tensor, h: Tensor) ->
 
 
 def _dots(pattern: SparsePattern, left: Tensor, right: Tensor) -> Tensor:
+    if pattern.suits_kernels(left):
+        dots = torch.empty(len(pattern.columns), dtype=torch.float32)
+        lefts, rights, out = as_arrays(left, right, dots)
+        pattern.in_threads(lambda rows, *where: edge_kernels.dots(*where, lefts[rows], rights, out))
+        return dots
     if len(pattern.columns) > len(left) * len(right):  # repeated entries: more than sampled_addmm allows
         with torch.autocast(left.device.type, enabled=False):
             return (left @ right.T)[pattern.rows, pattern.columns]

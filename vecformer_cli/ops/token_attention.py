@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from vecformer_cli.ops import token_kernel
+from vecformer_cli.ops.scalars import as_arrays
 from vecformer_cli.ops.untried import is_turned_on
 
 
@@ -64,14 +65,10 @@ class _Triton(torch.autograd.Function):
         return token_triton.backward(*ctx.saved_tensors, grad.contiguous())  # type: ignore[call-arg]
 
 
-def _arrays(*tensors: Tensor) -> list[Any]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
-
-
 class _Kernel(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, scores: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        results = token_kernel.forward(*_arrays(scores, a, b), threads=torch.get_num_threads())
+        results = token_kernel.forward(*as_arrays(scores, a, b))
         shares, normalisers = map(torch.from_numpy, results)
         ctx.save_for_backward(scores, a, b, shares, normalisers)
         return shares
@@ -79,5 +76,5 @@ class _Kernel(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
-        grads = token_kernel.backward(*_arrays(*ctx.saved_tensors, grad), threads=torch.get_num_threads())
+        grads = token_kernel.backward(*as_arrays(*ctx.saved_tensors, grad))
         return tuple(map(torch.from_numpy, grads))

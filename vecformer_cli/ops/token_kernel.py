@@ -4,42 +4,17 @@ Nodes are taken LANES at a time and transposed, so that every inner loop runs ac
 vector code. The weights p_ij are never stored: the backward pass recomputes them.
 """
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from vecformer_cli.ops.jit import kernel
+from vecformer_cli.ops.scalars import exp
+from vecformer_cli.ops.threads import in_threads
 
 Array = NDArray[np.float32]
 
 LANES = 128
-_LOG2_E = np.float32(np.log2(np.e))
-# A weight below 2^-64 of the largest changes no fp32 sum, and a smaller one would breed slow subnormals.
-_SMALLEST_POWER = np.float32(-64)
-# 2^r for |r| ≤ 1/2, to 2e-7: near-minimax coefficients, highest power first.
-_C5, _C4, _C3, _C2, _C1, _C0 = (
-    np.polynomial.Chebyshev.interpolate(np.exp2, 5, [-0.5, 0.5])
-    .convert(kind=np.polynomial.Polynomial)
-    .coef[::-1]
-    .astype(np.float32)
-)
-_ZERO, _ONE = np.float32(0), np.float32(1)
-
-
-@kernel
-def _exp(x: np.float32) -> np.float32:
-    """e^x for x ≤ 0, in arithmetic that vectorises, which np.exp does not."""
-    power = x * _LOG2_E
-    power = _SMALLEST_POWER if power < _SMALLEST_POWER else power
-    power = _ZERO if power > _ZERO else power
-    whole = np.rint(power)
-    r = power - whole
-    two_to_whole = np.int32((np.int32(whole) + 127) << 23).view(np.float32)
-    return (((((_C5 * r + _C4) * r + _C3) * r + _C2) * r + _C1) * r + _C0) * two_to_whole
+_ZERO = np.float32(0)
 
 
 @kernel
@@ -80,7 +55,7 @@ def _forward(scores: Array, a: Array, b: Array, shares: Array, normalisers: Arra
                 u, v, a_ij, b_ij = uv[i], uv[nf + j], a[i, j], b[i, j]
                 f_share, s_share = out[i], out[nf + j]
                 for lane in range(LANES):
-                    weight = _exp(a_ij * u[lane] + b_ij * v[lane] - peak[lane])
+                    weight = exp(a_ij * u[lane] + b_ij * v[lane] - peak[lane])
                     total[lane] += weight
                     f_share[lane] += weight * a_ij
                     s_share[lane] += weight * b_ij
@@ -122,7 +97,7 @@ def _backward(
                 grad_f, grad_s, grad_u, grad_v = upstream[i], upstream[nf + j], out[i], out[nf + j]
                 grad_a = grad_b = _ZERO
                 for lane in range(LANES):
-                    weight = _exp(a_ij * u[lane] + b_ij * v[lane] - peak[lane])
+                    weight = exp(a_ij * u[lane] + b_ij * v[lane] - peak[lane])
                     grad_logit = weight * (a_ij * grad_f[lane] + b_ij * grad_s[lane] - expected[lane])
                     grad_a += grad_logit * u[lane] + weight * grad_f[lane]
                     grad_b += grad_logit * v[lane] + weight * grad_s[lane]
@@ -134,31 +109,22 @@ def _backward(
     return grad_ab
 
 
-def _in_threads(work: Callable[[slice], Any], num_nodes: int, threads: int) -> list[Any]:
-    """Run `work` on one range of nodes per thread. The ranges are fixed, so sums come out the same."""
-    blocks = -(-num_nodes // LANES)
-    threads = max(1, min(threads, blocks))
-    bounds = [blocks * thread // threads * LANES for thread in range(threads + 1)]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, [slice(*pair) for pair in pairwise(bounds)]))
-
-
-def forward(scores: Array, a: Array, b: Array, *, threads: int) -> tuple[Array, Array]:
+def forward(scores: Array, a: Array, b: Array) -> tuple[Array, Array]:
     """The shares, and for `backward` each node's largest logit and sum of weights."""
     shares, normalisers = np.empty_like(scores), np.empty((len(scores), 2), np.float32)
-    _in_threads(lambda n: _forward(scores[n], a, b, shares[n], normalisers[n]), len(scores), threads)
+    in_threads(lambda n: _forward(scores[n], a, b, shares[n], normalisers[n]), len(scores), LANES)
     return shares, normalisers
 
 
 def backward(
-    scores: Array, a: Array, b: Array, shares: Array, normalisers: Array, grad: Array, *, threads: int
+    scores: Array, a: Array, b: Array, shares: Array, normalisers: Array, grad: Array
 ) -> tuple[Array, Array, Array]:
     """The gradients of scores, a and b, given that of the shares."""
     grad_scores = np.empty_like(scores)
-    partial_sums = _in_threads(
+    partial_sums = in_threads(
         lambda n: _backward(scores[n], a, b, shares[n], normalisers[n], grad[n], grad_scores[n]),
         len(scores),
-        threads,
+        LANES,
     )
     grad_a, grad_b = np.sum(partial_sums, 0).astype(np.float32)
     return grad_scores, grad_a, grad_b

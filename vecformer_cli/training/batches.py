@@ -8,10 +8,10 @@ from typing import Annotated, Any, ClassVar, Literal
 import torch
 from pydantic import BeforeValidator, Field
 from torch import Tensor
-from torch_geometric.data import Data
 
 from vecformer_cli.core import Batch, Configurable, Options
 from vecformer_cli.datasets.base import Subset
+from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.models.base import Model
 from vecformer_cli.models.graphs import graph_of_node, graph_sizes
 from vecformer_cli.ops.sparse import SparsePattern, take_rows
@@ -24,7 +24,7 @@ class BatchSource(Configurable, ABC):
     def __init__(self, model: Model, device: torch.device, options: Any) -> None:
         self.model, self.device, self.options = model, device, options
         # Keyed by identity. Each entry holds its key's object, so that no id is reused.
-        self._graphs: dict[int, tuple[Data, Batch]] = {}
+        self._graphs: dict[int, tuple[Graph, Batch]] = {}
 
     @abstractmethod
     def batches(self, subset: Subset, *, training: bool) -> Iterable[Batch]:
@@ -55,7 +55,7 @@ class BatchSource(Configurable, ABC):
     def __str__(self) -> str:
         return "in batches"
 
-    def prepared(self, graph: Data) -> Batch:
+    def prepared(self, graph: Graph) -> Batch:
         """The whole graph without its labels, moved to the device and prepared by the model once."""
         if id(graph) not in self._graphs:
             fields = {name: name for name in ("x", "edge_index", "edge_attr", "edge_weight")} | {
@@ -75,11 +75,15 @@ class BatchSource(Configurable, ABC):
     def extras(self, graph: Batch) -> dict[str, Tensor]:
         """What the model precomputes from a graph."""
         # Its own seed: what `prepare` draws must not depend on the epoch at which a run resumes.
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []), torch.no_grad():
+        with (
+            torch.random.fork_rng([self.device] if self.device.type == "cuda" else []),
+            torch.no_grad(),
+            torch.autocast(self.device.type, enabled=False),
+        ):
             torch.manual_seed(0)
             return self.model.prepare(graph)
 
-    def per_row(self, graph: Data, rows: Tensor) -> dict[str, Any]:
+    def per_row(self, graph: Graph, rows: Tensor) -> dict[str, Any]:
         """The fields of a batch that have one entry per row."""
         return {
             key: graph[key][rows].to(self.device, non_blocking=True)

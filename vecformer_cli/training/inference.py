@@ -22,7 +22,7 @@ def predict(source: BatchSource, subset: Subset, task: Task, machine: Machine) -
     logits, labels, groups = [], [], []
     for batch in source.batches(subset, training=False):
         assert batch.y is not None
-        with machine.autocast():
+        with machine.forward_pass():
             logits.append(source.model(batch, batch.rows).logits.float().cpu())
         labels.append(batch.y.cpu())
         if batch.group is not None:
@@ -39,7 +39,7 @@ def predict(source: BatchSource, subset: Subset, task: Task, machine: Machine) -
 def collect(source: BatchSource, subset: Subset, machine: Machine, read: Callable[[Batch], Tensor]) -> Tensor:
     """What `read` makes of each batch, joined on the CPU."""
     source.model.eval()
-    with machine.autocast():
+    with machine.forward_pass():
         return torch.cat([read(batch).cpu() for batch in source.batches(subset, training=False)])
 
 
@@ -49,7 +49,7 @@ def smoothing_by_layer(source: BatchSource, subset: Subset, machine: Machine) ->
     if not len(subset.rows) or source.keeps_graph_on_cpu:  # its batches lack most nodes' layers
         return []
     source.model.eval()
-    with machine.autocast():
+    with machine.forward_pass():
         per_batch = [
             [mean_average_distance(h, batch) for h in source.model.layer_outputs(batch)]
             for batch in source.batches(subset, training=False)

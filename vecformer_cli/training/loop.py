@@ -1,6 +1,7 @@
 """The one training loop. Nothing else steps an optimiser."""
 
 import math
+import random
 import time
 import zlib
 from collections import defaultdict
@@ -9,9 +10,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric import seed_everything
 
 from vecformer_cli.core import Batch, Stage, VecformerError
 from vecformer_cli.ops.untried import is_turned_on
@@ -35,7 +36,8 @@ class Monitor:
 
 def reseed(*key: object) -> None:
     """Seed all generators from `key`. With a key per epoch, resuming needs no generator's state."""
-    seed_everything(zlib.crc32(repr(key).encode()))
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(zlib.crc32(repr(key).encode()))
 
 
 def is_trainable(parameter: str, stage: Stage) -> bool:
@@ -130,7 +132,7 @@ class StageTrainer:
         return logged
 
     def _next_loss(self, losses: Iterator[tuple[str, Tensor]]) -> tuple[str, Tensor] | None:
-        with self.machine.autocast():  # the forward pass alone
+        with self.machine.forward_pass():
             return next(losses, None)
 
     @torch.no_grad()

@@ -6,14 +6,18 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
+from llvmlite.binding import get_host_cpu_features
 
-from vecformer_cli.core import VecformerError
+from vecformer_cli.core import Task, VecformerError
+from vecformer_cli.ops.dense import varying_shapes
 
 log = logging.getLogger(__name__)
 
+FEWEST_NODES_FOR_BF16 = 4096
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = 1, -1, -3, -4  # glibc's malloc.h
 
 
@@ -21,18 +25,36 @@ _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = 1, -1, -3, -4  # 
 class Machine:
     device: torch.device
     precision: str
+    in_batches: bool = False
 
     @property
     def bf16(self) -> bool:
-        return self.precision == "bf16"  # `auto` is fp32: bf16 has not been shown to cost no accuracy
+        return self.precision == "bf16"
 
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(
-            self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=self.device.type == "cpu"
+    def for_training(self, task: Task, nodes: int) -> Self:
+        """`auto` trains in bf16 only where that was measured to be faster and to cost no accuracy."""
+        pays = self.device.type == "cpu" and nodes >= FEWEST_NODES_FOR_BF16 and _has_native_bf16()
+        return (
+            replace(self, precision="bf16")
+            if self.precision == "auto" and pays and task.has_classes
+            else self
         )
+
+    @contextmanager
+    def forward_pass(self) -> Iterator[None]:
+        on_cpu = self.device.type == "cpu"
+        with (
+            torch.autocast(self.device.type, torch.bfloat16, self.bf16, on_cpu),
+            varying_shapes(self.in_batches),
+        ):
+            yield
 
     def __str__(self) -> str:
         return f"{self.device}, {'bf16' if self.bf16 else 'fp32'}"
+
+
+def _has_native_bf16() -> bool:
+    return torch.backends.mkldnn.is_available() and bool(get_host_cpu_features().get("avx512bf16"))
 
 
 def choose_device(gpu: int | None) -> torch.device:

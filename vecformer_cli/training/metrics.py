@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import get_args
 
-import torch
 from torch import Tensor
 
 from vecformer_cli import registry
@@ -32,13 +31,18 @@ def _accuracy(predictions: Predictions) -> float:
     return float((predictions.logits.argmax(1) == predictions.y).double().mean())
 
 
-# scikit-learn takes half a second to import, so it waits until a score needs it.
+def _by_class(predictions: Predictions) -> dict[str, Tensor]:
+    """NaN where undefined. It is not left to scikit-learn, which takes half a second to import."""
+    guess, y = predictions.logits.argmax(1), predictions.y
+    right, guessed, support = (
+        each.bincount(minlength=len(predictions.task.outputs)).double() for each in (y[guess == y], guess, y)
+    )
+    f1 = 2 * right / (guessed + support)
+    return {"precision": right / guessed, "recall": right / support, "f1": f1, "support": support.long()}
 
 
 def _macro_f1(predictions: Predictions) -> float:
-    from sklearn.metrics import f1_score
-
-    return float(f1_score(predictions.y, predictions.logits.argmax(1), average="macro", zero_division=0))
+    return float(_by_class(predictions)["f1"].nanmean())
 
 
 def _roc_auc(predictions: Predictions) -> float | None:
@@ -83,22 +87,8 @@ R2 = Metric(_r2, ("regression",))
 
 
 def per_class_scores(predictions: Predictions) -> dict[str, dict[str, float]]:
-    from sklearn.metrics import precision_recall_fscore_support
-
-    names = predictions.task.outputs
-    columns = precision_recall_fscore_support(
-        predictions.y,
-        predictions.logits.argmax(1),
-        labels=torch.arange(len(names)),
-        average=None,
-        zero_division=0,
-    )
+    columns = {score: values.nan_to_num().tolist() for score, values in _by_class(predictions).items()}
     return {
-        name: {
-            "precision": float(precision),
-            "recall": float(recall),
-            "f1": float(f1),
-            "support": int(support),
-        }
-        for name, precision, recall, f1, support in zip(names, *columns, strict=True)
+        name: {score: values[number] for score, values in columns.items()}
+        for number, name in enumerate(predictions.task.outputs)
     }

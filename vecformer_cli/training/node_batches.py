@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from vecformer_cli.core import Batch
 from vecformer_cli.datasets.base import Subset
+from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.models.base import EncoderReadout, Model
 from vecformer_cli.models.encoders.stack import Stack
 from vecformer_cli.training import team
@@ -38,7 +38,7 @@ class _InParts(BatchSource):
         self._layerwise = Layerwise(encoder) if isinstance(encoder, Stack) and model.layerwise else None
         self._has_warned = False
 
-    def subgraphs(self, graph: Data) -> Subgraphs:
+    def subgraphs(self, graph: Graph) -> Subgraphs:
         if id(graph) not in self._subgraphs:
             self._subgraphs[id(graph)] = Subgraphs(self.prepared(graph), self.device)
         return self._subgraphs[id(graph)]
@@ -75,7 +75,7 @@ class _InParts(BatchSource):
     def ordered_rows(self, subset: Subset) -> Sequence[Tensor]: ...
 
     @abstractmethod
-    def to_predict(self, graph: Data, rows: Tensor) -> Batch: ...
+    def to_predict(self, graph: Graph, rows: Tensor) -> Batch: ...
 
 
 class Sampled(_InParts):
@@ -100,7 +100,7 @@ class Sampled(_InParts):
     def ordered_rows(self, subset: Subset) -> Sequence[Tensor]:
         return self.shares(subset.rows, self.size, training=False)
 
-    def to_predict(self, graph: Data, rows: Tensor) -> Batch:
+    def to_predict(self, graph: Graph, rows: Tensor) -> Batch:
         return self.subgraphs(graph).around(rows.numpy(), self.fanouts)
 
     def unlabelled_batches(self, subset: Subset) -> Iterator[Batch]:
@@ -119,7 +119,7 @@ class Partitions(_InParts):
     def __str__(self) -> str:
         return f"random partitions of {self.size:,} nodes"
 
-    def _others(self, graph: Data, rows: Tensor) -> Tensor:
+    def _others(self, graph: Graph, rows: Tensor) -> Tensor:
         others = torch.ones(len(graph.x), dtype=torch.bool).index_fill_(0, rows, False).nonzero()[:, 0]
         return others[torch.randperm(len(others))]
 
@@ -138,6 +138,6 @@ class Partitions(_InParts):
     def ordered_rows(self, subset: Subset) -> Sequence[Tensor]:
         return self.shares(subset.rows, self._rows_per_part(subset), training=False)
 
-    def to_predict(self, graph: Data, rows: Tensor) -> Batch:
+    def to_predict(self, graph: Graph, rows: Tensor) -> Batch:
         nodes = np.concatenate([rows, self._others(graph, rows)[: max(self.size - len(rows), 0)]])
         return self.subgraphs(graph).among(nodes, len(rows))

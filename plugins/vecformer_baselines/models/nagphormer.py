@@ -12,12 +12,13 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from vecformer_baselines.parts.edge_attention import attend_along
 from vecformer_baselines.parts.hops import HopEncoder, HopOptions, powers
-from vecformer_baselines.parts.linear_attention import in_heads
 from vecformer_baselines.parts.walks import STEPS, return_chances
 from vecformer_cli.core import Batch, Widths
 from vecformer_cli.models.encoders.stack import DepthOptions, HeadOptions, take
 from vecformer_cli.ops.dense import Dropout, Linear
+from vecformer_cli.ops.sparse import SparsePattern
 
 WALKS_BY_HOP = "walks_by_hop"
 
@@ -29,21 +30,28 @@ class NAGphormerOptions(HopOptions, HeadOptions, DepthOptions):
     feedforward: float = Field(2, ge=1, le=64)  # as a multiple of the width
 
 
+def _token_pairs(batch: Batch, nodes: int, length: int, heads: int) -> SparsePattern:
+    """On sequences this short, sparse attention is several times as fast as batched products."""
+    rows = torch.arange(nodes * length * heads, device=batch.edge_index.device)
+    keys = rows.view(nodes, 1, length, heads).transpose(2, 3).expand(-1, length, -1, -1)
+    return SparsePattern(F.pad(rows + 1, (1, 0)) * length, keys.flatten(), len(rows))
+
+
 class HopTransformerLayer(nn.Module):
     def __init__(self, options: NAGphormerOptions) -> None:
         super().__init__()
         width, inner = options.hidden, round(options.feedforward * options.hidden)
-        self.heads, self.length = options.heads, options.hops + 1
+        self.heads = options.heads
         self.before_attention, self.before_feedforward = nn.LayerNorm(width), nn.LayerNorm(width)
         self.query_key_value, self.merge = Linear(width, 3 * width), Linear(width, width)
         self.expand, self.contract = Linear(width, inner), Linear(inner, width)
         self.dropout = Dropout(options.dropout)
 
-    def forward(self, z: Tensor) -> Tensor:
-        """Each node's tokens are adjacent rows."""
-        projected = self.query_key_value(self.before_attention(z)).unflatten(0, (-1, self.length))
-        q, k, v = (in_heads(each, self.heads).transpose(1, 2) for each in projected.chunk(3, 2))
-        attended = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(z.shape)
+    def forward(self, z: Tensor, pairs: SparsePattern) -> Tensor:
+        """Each node's tokens are adjacent rows. The attention has a row per token and head."""
+        projected = self.query_key_value(self.before_attention(z)).chunk(3, 1)
+        q, k, v = (each.reshape(len(z) * self.heads, -1) for each in projected)
+        attended = attend_along(pairs, q, k, v, heads=1).view(z.shape)
         z = z + self.dropout(self.merge(attended))
         return z + self.dropout(self.contract(F.gelu(self.expand(self.before_feedforward(z)))))
 
@@ -59,7 +67,8 @@ class NAGphormer(HopEncoder):
             nn.Linear(features.node, self.width, bias=False),
             Linear(STEPS, self.width),
         )
-        self.layers = nn.Sequential(*(HopTransformerLayer(options) for _ in range(options.layers)))
+        self.layers = nn.ModuleList(HopTransformerLayer(options) for _ in range(options.layers))
+        self.heads = options.heads
         self.norm, self.hop_score = nn.LayerNorm(self.width), nn.Linear(self.width, 1, bias=False)
         self.output = Linear(self.width, self.width)
 
@@ -70,6 +79,11 @@ class NAGphormer(HopEncoder):
     def forward(self, batch: Batch, nodes: Tensor | None = None) -> Tensor:
         tokens = torch.stack(self.project(batch, nodes, self.input.weight, self.used), 1).flatten(0, 1)
         tokens = tokens + self.position(take(batch.extras[WALKS_BY_HOP], nodes).flatten(0, 1))
-        z = self.norm(self.layers(tokens)).unflatten(0, (-1, len(self.used)))
+        pairs = batch.cached_for_edges(
+            _token_pairs, len(tokens) // len(self.used), len(self.used), self.heads
+        )
+        for layer in self.layers:
+            tokens = layer(tokens, pairs)
+        z = self.norm(tokens).unflatten(0, (-1, len(self.used)))
         own, around = z.split([1, len(self.used) - 1], 1)
         return self.output(own[:, 0] + (self.hop_score(around).softmax(1) * around).sum(1)).relu()

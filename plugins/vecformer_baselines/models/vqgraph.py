@@ -63,9 +63,8 @@ class Teacher(nn.Module):
         quantised, own_loss = h + (codes - h).detach(), None  # the gradient passes straight through
         if self.training:
             edges = self.edge_decoder(quantised).float() / h.shape[1] ** 0.5
-            with torch.autocast(h.device.type, enabled=False):
-                rebuilding = feature_loss(batch, quantised, self.feature_decoder, 2)
-                rebuilding = rebuilding + structure_loss(batch, edges, ReconstructionOptions())
+            rebuilding = feature_loss(batch, quantised, self.feature_decoder, 2)
+            rebuilding = rebuilding + structure_loss(batch, edges, ReconstructionOptions())
             own_loss = REBUILDING * rebuilding + COMMITMENT * F.mse_loss(h, codes)
         return Output(self.classifier(quantised), quantised, own_loss), closeness
 

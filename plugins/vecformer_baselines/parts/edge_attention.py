@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from vecformer_cli.ops.sparse import SparsePattern, aggregate, entry_dots, row_softmax
+from vecformer_cli.ops.edge_softmax import edge_softmax
+from vecformer_cli.ops.sparse import SparsePattern, aggregate, entry_dots
 
 
 def attend_along(
@@ -25,6 +26,6 @@ def attend_along(
     ):
         scores = (entry_dots(edges, queries, keys) * scale).clamp(-bound, bound)
         outputs.append(
-            aggregate(edges, row_softmax(edges, scores if bias is None else scores + bias[head]), values)
+            aggregate(edges, edge_softmax(edges, scores if bias is None else scores + bias[head]), values)
         )
     return torch.cat(outputs, 1)

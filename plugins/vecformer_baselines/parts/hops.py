@@ -7,6 +7,7 @@ Sᵏ(XW), which is the same and far narrower, is computed in each step.
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
+import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -15,7 +16,7 @@ from vecformer_cli.models.base import Encoder
 from vecformer_cli.models.encoders.propagation import smooth
 from vecformer_cli.models.encoders.stack import WidthOptions, take
 from vecformer_cli.models.features import project_features
-from vecformer_cli.ops.dense import linear
+from vecformer_cli.ops.dense import linear, product_type
 
 HOP = "hop"  # and its number: the name among a batch's extras
 
@@ -56,10 +57,11 @@ class HopEncoder(Encoder):
         if f"{HOP}{hops[-1]}" not in batch.extras:
             every = enumerate(powers(project_features(batch, weight), batch, hops[-1]))
             return [take(h, nodes) for k, h in every if k in hops]
+        dtype = product_type(batch.x)
         if nodes is batch.rows:
-            return [linear(batch.cached(_precomputed, k, nodes), weight) for k in hops]
-        return [linear(_precomputed(batch, k, nodes), weight) for k in hops]
+            return [linear(batch.cached(_precomputed, k, nodes, dtype), weight) for k in hops]
+        return [linear(_precomputed(batch, k, nodes, dtype), weight) for k in hops]
 
 
-def _precomputed(batch: Batch, hop: int, nodes: Tensor | None) -> Tensor:
-    return take(batch.extras[f"{HOP}{hop}"], nodes)
+def _precomputed(batch: Batch, hop: int, nodes: Tensor | None, dtype: torch.dtype) -> Tensor:
+    return take(batch.extras[f"{HOP}{hop}"], nodes).to(dtype)

@@ -30,7 +30,7 @@ def sequences_of(batch: Batch) -> Sequences | None:
 
 
 def _sequences(batch: Batch) -> Sequences:
-    return Sequences.of(graph_sizes(batch))
+    return Sequences(graph_sizes(batch))
 
 
 def weighted_sums(q: Tensor, k: Tensor, v: Tensor, batch: Batch) -> Tensor:
@@ -38,14 +38,14 @@ def weighted_sums(q: Tensor, k: Tensor, v: Tensor, batch: Batch) -> Tensor:
     if (sequences := sequences_of(batch)) is None:
         per_head = zip(*(each.unbind(1) for each in (q, k, v)), strict=True)
         return torch.stack([linear(queries, values.T @ keys) for queries, keys, values in per_head], 1)
-    buckets = zip(*map(sequences.pad, (q, k, v)), sequences.is_real, strict=True)
+    padded = zip(*map(sequences.buckets.pad, (q, k, v)), sequences.buckets.is_real, strict=True)
     sums = [
         torch.einsum(
             "gihm,ghmd->gihd", queries, torch.einsum("gjhm,gjhd->ghmd", keys * real[..., None, None], values)
         )
-        for queries, keys, values, real in buckets
+        for queries, keys, values, real in padded
     ]
-    return torch.cat([each.flatten(0, 1) for each in sums]).index_select(0, sequences.unpadded)
+    return torch.cat([each.flatten(0, 1) for each in sums]).index_select(0, sequences.buckets.unpadded)
 
 
 def normalised(q: Tensor, k: Tensor, batch: Batch) -> Tensor:

@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 import torch
 from pydantic import BaseModel
-from torch_geometric.data import Data
 
 from vecformer_cli.core import Task, VecformerError
 from vecformer_cli.datasets.base import FittedFeatures, Split
+from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.graphs import Matrix, to_tensor
 from vecformer_cli.datasets.structure import structural_features
 from vecformer_cli.datasets.tabular.columns import Column, fit_column
@@ -99,7 +99,7 @@ class NodeFeatures(FittedFeatures):
                     *[column.name] * 2,
                 )
 
-    def apply(self, graph: Data, fitted: Any) -> Data:
+    def apply(self, graph: Graph, fitted: Any) -> Graph:
         with reading("the run's columns", "Give it data of the kind that it was trained on."):
             fitted = Fitted.model_validate(fitted)
         blocks = [

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 import torch
-from torch_geometric.data import Data
 
 from vecformer_cli.core import Task, VecformerError, plain
 from vecformer_cli.datasets.base import Dataset, Loader, no_labels
+from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.in_memory import content
 from vecformer_cli.datasets.tabular import links
 from vecformer_cli.datasets.tabular.feature_files import read_features
@@ -66,7 +66,7 @@ class Tables(Loader):
         nodes = nodes.with_blanks(options.missing, set(range(len(nodes.names))) - set(reserved))
         del edges
         entries = adjacency.tocoo(copy=False)
-        graph = Data(
+        graph = Graph(
             x=torch.zeros(len(ids), 0),
             edge_index=torch.from_numpy(np.stack([entries.row, entries.col], dtype=np.int64)),
             edge_weight=torch.from_numpy(entries.data) if options.weight else None,

@@ -6,14 +6,14 @@ where j runs over i's neighbours and i itself.
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vecformer_cli.core import Batch
 from vecformer_cli.models.encoders.neighbours import edge_weights, neighbours
 from vecformer_cli.models.encoders.stack import HeadOptions, Stack, StackOptions, take
 from vecformer_cli.ops.dense import linear
-from vecformer_cli.ops.sparse import aggregate, row_softmax
+from vecformer_cli.ops.edge_softmax import edge_softmax
+from vecformer_cli.ops.sparse import aggregate
 
 
 class GATConvolution(nn.Module):
@@ -34,18 +34,17 @@ class GATConvolution(nn.Module):
             0, (self.heads, -1)
         )
         sources, targets = linear(h, folded.sum(2).flatten(0, 1)).T.contiguous().chunk(2)
-        alphas = []
-        for source, target in zip(sources, targets, strict=True):
-            scores = take(source, edges.columns) + take(take(target, nodes), edges.rows)
-            scores = F.leaky_relu(scores, self.slope)
-            if batch.edge_weight is not None:
-                scores = scores + edge_weights(batch, nodes, self_loops=self.self_loops).log()
-            alphas.append(row_softmax(edges, scores))
+        weighted = batch.edge_weight is not None
+        log_weights = edge_weights(batch, nodes, self_loops=self.self_loops).log() if weighted else None
+        alphas = [
+            edge_softmax(edges, log_weights, (source, take(target, nodes)), self.slope)
+            for source, target in zip(sources, targets, strict=True)
+        ]
         if self.heads == 1:  # W commutes with the sum, and after it there may be fewer rows
             return linear(aggregate(edges, alphas[0], h), self.weight, self.bias)
         values = linear(h, self.weight).chunk(self.heads, 1)
         per_head = [aggregate(edges, alpha, value) for alpha, value in zip(alphas, values, strict=True)]
-        return torch.cat(per_head, 1) + (0 if self.bias is None else self.bias)
+        return torch.cat(per_head, 1) + (0 if self.bias is None else self.bias.to(values[0].dtype))
 
 
 class GATOptions(HeadOptions, StackOptions):

@@ -91,7 +91,7 @@ class GraphTransReadout(Readout):
         if sequences is None:
             read = last(tokens, None, rows)
         else:
-            read = take(last(tokens, sequences, None if self.cls is None else sequences.firsts), rows)
+            read = take(last(tokens, sequences, None if self.cls is None else sequences.starts[:-1]), rows)
         hidden = self.last_norm(read)
         return Output(self.classifier(hidden), hidden)
 
@@ -105,7 +105,7 @@ class GraphTransReadout(Readout):
         """The packed tokens, how they form sequences, and where the nodes are among them."""
         h, sizes = self.project(h), graph_sizes(batch)
         if self.cls is None:
-            return self.first_norm(h), Sequences.of(sizes) if len(sizes) > 1 else None, None
+            return self.first_norm(h), Sequences(sizes) if len(sizes) > 1 else None, None
         nodes = torch.arange(len(h), device=h.device) + graph_of_node(batch) + 1
         tokens = self.cls.to(h.dtype).expand(len(h) + len(sizes), -1).index_copy(0, nodes, h)
-        return self.first_norm(tokens), Sequences.of(sizes + 1), nodes
+        return self.first_norm(tokens), Sequences(sizes + 1), nodes

@@ -5,11 +5,14 @@ where the other two are means, so it is divided by the number of pairs.
 
 Two departures, each an option: the structure term weighs edges and non-edges equally, and a fourth
 term spreads the nodes over the codes, of which equation 8 alone leaves only a few in use.
+
+On a CPU, each step estimates the loss of a large graph from a random share of its nodes and the edges
+among them. The encoder still sees the whole graph.
 """
 
 import math
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from pydantic import Field
@@ -22,9 +25,10 @@ from vecformer_cli.models.features import project_features
 from vecformer_cli.models.graphs import graph_spans
 from vecformer_cli.models.quantiser import Quantiser
 from vecformer_cli.ops.dense import Linear, linear
-from vecformer_cli.ops.sparse import SparsePattern, entry_dots
+from vecformer_cli.ops.sparse import SparsePattern, entry_dots, take_rows
 from vecformer_cli.training.objectives.base import MAIN, Objective
 
+FEWEST_NODES_DRAWN = 2048
 _TINY = 1e-12  # the least squared norm that is divided by
 
 
@@ -34,6 +38,7 @@ class ReconstructionOptions(Options):
     structure_weighting: Literal["uniform", "balanced"] = "balanced"
     spread_weight: float = Field(1.0, ge=0)
     pairs_per_node: int = Field(1, ge=1, le=1024)
+    loss_share: float = Field(0.33, gt=0, le=1)
 
 
 class Reconstruction(Objective):
@@ -66,44 +71,43 @@ class Reconstruction(Objective):
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         options: ReconstructionOptions = self.options
         encoder, quantiser = map(self.model.get_submodule, ("encoder", "readout.quantiser"))
-        h, f, s, g, feature_assignment, structure_assignment = quantiser(
-            encoder(batch, batch.rows if batch.core else None)
-        )
-        batch = batch.core or batch
+        h, batch = encoder(batch, batch.rows if batch.core else None), batch.core or batch
+        drawn = max(round(options.loss_share * len(h)), FEWEST_NODES_DRAWN)
+        if drawn < len(h) and h.is_cpu and self.task.level == "node":
+            nodes = torch.randperm(len(h))[:drawn].sort().values
+            h, batch = h.index_select(0, nodes), induced(batch, nodes)
+        h, f, s, g, feature_assignment, structure_assignment = quantiser(h)
         self.log(**code_use("feature", feature_assignment), **code_use("structure", structure_assignment))
-        y_hat, h_hat = self.structure_decoder(s).float(), self.graph_decoder(g).float()
-        with torch.autocast(h.device.type, enabled=False):  # these losses subtract nearly equal numbers
-            losses = {
-                "feature_loss": feature_loss(batch, f.float(), self.feature_decoder, options.feature_gamma),
-                "structure_loss": structure_loss(batch, y_hat, options),
-                # The target is detached, or the loss would pull h towards whatever the tokens can express.
-                "graph_loss": graph_loss(h.detach().float(), h_hat, options.graph_gamma),
-            }
-            if options.spread_weight:
-                spread = spread_loss(feature_assignment) + spread_loss(structure_assignment)
-                losses["spread_loss"] = options.spread_weight * spread
+        losses = {
+            "feature_loss": feature_loss(batch, f, self.feature_decoder, options.feature_gamma),
+            "structure_loss": structure_loss(batch, self.structure_decoder(s), options),
+            # The target is detached, or the loss would pull h towards whatever the tokens can express.
+            "graph_loss": graph_loss(h.detach(), self.graph_decoder(g), options.graph_gamma),
+        }
+        if options.spread_weight:
+            spread = spread_loss(feature_assignment) + spread_loss(structure_assignment)
+            losses["spread_loss"] = options.spread_weight * spread
         return losses
 
 
+def induced(batch: Batch, nodes: Tensor) -> Batch:
+    """The ascending `nodes` with their features and the edges among them."""
+    place = torch.full((batch.num_nodes,), -1).index_copy_(0, nodes, torch.arange(len(nodes)))
+    into = neighbours(batch, None, self_loops=False).select(nodes)
+    sources = place.index_select(0, into.columns)
+    edges = torch.stack([sources, into.rows]).index_select(1, (sources >= 0).nonzero()[:, 0])
+    graph_index = None if batch.graph_index is None else batch.graph_index[nodes]
+    return Batch(take_rows(batch.x, nodes), edges, graph_index=graph_index)
+
+
 def _dot(left: Tensor, right: Tensor) -> Tensor:
-    return (left * right).sum(1)
+    """Of each row with its like, in at least fp32, and with no temporary the size of the rows."""
+    every = torch.arange(len(left) + 1, device=left.device)
+    return entry_dots(SparsePattern(every, every[:-1], len(left)), left, right)
 
 
 def _squared_norms(rows: Tensor) -> Tensor:
-    return _SquaredNorms.apply(rows)
-
-
-class _SquaredNorms(torch.autograd.Function):
-    """With no temporary the size of the rows, where torch's own forms make several."""
-
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor) -> Tensor:
-        ctx.save_for_backward(rows)
-        return torch.linalg.vector_norm(rows, dim=1).square()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return ctx.saved_tensors[0] * (2 * grad[:, None])
+    return _dot(rows, rows)
 
 
 def scaled_cosine_error(dots: Tensor, target_squares: Tensor, guess_squares: Tensor, gamma: float) -> Tensor:
@@ -154,14 +158,16 @@ def structure_loss(batch: Batch, y_hat: Tensor, options: ReconstructionOptions) 
 
 
 def _mean_assignment(assignment: list[Tensor]) -> Tensor:
-    return torch.stack([block.float().sum(0) for block in assignment]).sum(0) / sum(map(len, assignment))
+    return torch.stack([block.sum(0, dtype=torch.float32) for block in assignment]).sum(0) / sum(
+        map(len, assignment)
+    )
 
 
 def spread_loss(assignment: list[Tensor]) -> Tensor:
     """Least when each node picks one code and all codes are picked equally often."""
     use = _mean_assignment(assignment)
     unevenness = (use * (use * len(use)).clamp(min=_TINY).log()).sum() / max(math.log(len(use)), 1)
-    return unevenness + 1 - torch.cat([_squared_norms(block.float()) for block in assignment]).mean()
+    return unevenness + 1 - torch.cat([_squared_norms(block) for block in assignment]).mean()
 
 
 @torch.no_grad()
