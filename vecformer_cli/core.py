@@ -211,3 +211,5 @@ class Stage(Options):
     schedule: Literal["constant", "cosine"] = "constant"
     """`cosine` lowers the rate each epoch, towards 0 at the epoch limit."""
     weight_decay: float = Field(5e-4, ge=0, le=1e30)
+    averaging: float = Field(0, ge=0, lt=1)
+    """What is validated and kept is a moving average of the weights, which keeps this share each epoch."""

@@ -13,7 +13,7 @@ from vecformer_cli.datasets.encoding import EncodingOptions
 from vecformer_cli.experiments.settings import Layer, Settings
 from vecformer_cli.models.base import Encoder, EncoderReadout, Model, Preset, Readout
 from vecformer_cli.models.budget import Grow, parse_budget
-from vecformer_cli.models.presets import BATCHED_DEFAULTS, GRAPH_TASK_DEFAULTS
+from vecformer_cli.models.presets import BATCHED_DEFAULTS, GRAPH_TASK_DEFAULTS, WHOLE_GRAPH_DEFAULTS
 from vecformer_cli.training.batches import BatchSource, NodeBatchOptions
 from vecformer_cli.training.calibration import CalibrationOptions
 from vecformer_cli.training.loop import reseed
@@ -165,8 +165,8 @@ class Plan:
             update={"batching": batching}
         )
 
-        if batching in ("sampled", "partitions"):
-            self.settings.add_defaults(BATCHED_DEFAULTS)
+        if batching != "auto":
+            self.settings.add_defaults(WHOLE_GRAPH_DEFAULTS if batching == "whole" else BATCHED_DEFAULTS)
             self._resolve_stages()
 
     def model_sections(self) -> list[Options]:

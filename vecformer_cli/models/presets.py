@@ -13,6 +13,7 @@ GRAPH_TASK_DEFAULTS = {
 
 # In batches an epoch has tens to hundreds of steps, where on the whole graph it has one.
 BATCHED_DEFAULTS = {"pretrain": {"epochs": 10}, "epochs": 200, "patience": 10}
+WHOLE_GRAPH_DEFAULTS = {"lr": 0.005, "averaging": 0.95}
 
 # Table 5 of the VecFormer paper. Its other datasets have the readout's defaults, 256 and 64x64.
 _TABLE_5 = {

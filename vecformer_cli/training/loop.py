@@ -6,6 +6,7 @@ import time
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -54,6 +55,7 @@ class StageTrainer:
         self.machine, self.monitor = machine, monitor
         self.history: list[Record] = []
         self.best_weights: dict[str, Tensor] = {}
+        self._moving_average: dict[str, Tensor] = {}
         objective.model.enter(name)
         own = dict(objective.model.named_parameters())
         for pattern in stage.trainable:
@@ -78,7 +80,7 @@ class StageTrainer:
             )
             for group, parameters in self.groups.items()
         }
-        self._averaging: dict[str, Callable[[Tensor], Tensor]] = {}
+        self._across_team: dict[str, Callable[[Tensor], Tensor]] = {}
 
     @property
     def finished(self) -> bool:
@@ -89,7 +91,9 @@ class StageTrainer:
     def epochs(self, batches: Callable[[], Iterable[Batch]], seed: int) -> Iterator[Record]:
         """Train to the end, pausing after each epoch. The model is left with the best weights."""
         if team.place()[1] > 1:
-            self._averaging = {group: team.averaging(parameters) for group, parameters in self.groups.items()}
+            self._across_team = {
+                group: team.averaging(parameters) for group, parameters in self.groups.items()
+            }
         while not self.finished:
             epoch = len(self.history) + 1
             reseed(seed, self.name, epoch)
@@ -98,10 +102,26 @@ class StageTrainer:
             record: Record = {"stage": self.name, "epoch": epoch, **self._train(batches())}
             record["seconds"] = time.perf_counter() - start
             self._check_finite(record["loss"])
-            self.history.append(record | self._validate(epoch))
+            with self._averaged_weights(epoch):
+                self.history.append(record | self._validate(epoch))
             yield self.history[-1]
-        if self.best_weights:
-            self.objective.model.load_state_dict(self.best_weights)
+        self.objective.model.load_state_dict(self.best_weights or self._moving_average, strict=False)
+
+    @contextmanager
+    def _averaged_weights(self, epoch: int) -> Iterator[None]:
+        """Update the moving average, and put it in the model for a while."""
+        if not self.stage.averaging:
+            yield
+            return
+        model = self.objective.model
+        current = {name: value.detach().clone() for name, value in model.named_parameters()}
+        kept = min(self.stage.averaging, (epoch - 1) / (epoch + 2))  # the first weights are soon forgotten
+        self._moving_average = {
+            name: value.lerp(self._moving_average.get(name, value), kept) for name, value in current.items()
+        }
+        model.load_state_dict(self._moving_average, strict=False)
+        yield
+        model.load_state_dict(current, strict=False)
 
     def _set_rate(self, epoch: int) -> None:
         cosine = (1 + math.cos(math.pi * (epoch - 1) / self.stage.epochs)) / 2
@@ -117,14 +137,16 @@ class StageTrainer:
                 logged[name].append(value)
         # The epoch's first wait for the device.
         means = {name: float(torch.stack(values).float().mean()) for name, values in logged.items()}
-        return team.agree_on(self.objective, means) if self._averaging else means
+        return team.agree_on(self.objective, means) if self._across_team else means
 
     def _take_step(self, batch: Batch) -> dict[str, Tensor]:
         losses, logged = self.objective(batch), {}
         while step := self._next_loss(losses):
             group, loss = step
             self.optimisers[group].zero_grad()
-            (self._averaging[group](loss) if self._averaging else loss).backward(inputs=self.groups[group])
+            (self._across_team[group](loss) if self._across_team else loss).backward(
+                inputs=self.groups[group]
+            )
             self.optimisers[group].step()
             logged["loss" if group == next(iter(self.groups)) else f"{group}_loss"] = loss.detach()
         logged |= self.objective.logged
@@ -145,7 +167,7 @@ class StageTrainer:
         if self.monitor is None:
             return {"best_epoch": epoch}
         key, score = f"valid_{self.monitor.name}", 0.0 if team.place()[0] else self.monitor.score()
-        score = team.from_first(score) if self._averaging else score
+        score = team.from_first(score) if self._across_team else score
         if self.history:
             best_epoch = self.history[-1]["best_epoch"]
             gain = score - self.history[best_epoch - 1][key]
@@ -157,6 +179,7 @@ class StageTrainer:
     def state_tensors(self) -> dict[str, Tensor]:
         tensors = {f"objective/{name}": value for name, value in self.objective.state_dict().items()}
         tensors |= {f"best/{name}": value for name, value in self.best_weights.items()}
+        tensors |= {f"average/{name}": value for name, value in self._moving_average.items()}
         for group, optimiser in self.optimisers.items():
             for index, state in optimiser.state_dict()["state"].items():
                 tensors |= {f"optimiser/{group}/{index}/{name}": value for name, value in state.items()}
@@ -168,7 +191,7 @@ class StageTrainer:
                 key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)
             }
 
-        self.history, self.best_weights = history, under("best/")
+        self.history, self.best_weights, self._moving_average = history, under("best/"), under("average/")
         self.objective.load_state_dict(under("objective/"))
         for group, optimiser in self.optimisers.items():
             states: dict[int, dict[str, Tensor]] = defaultdict(dict)

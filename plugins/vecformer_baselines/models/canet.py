@@ -18,11 +18,12 @@ from vecformer_cli.core import Batch, Task, Widths
 from vecformer_cli.models.encoders.gat import GATConvolution
 from vecformer_cli.models.encoders.propagation import smooth
 from vecformer_cli.models.encoders.stack import DepthOptions
-from vecformer_cli.models.features import project_features
+from vecformer_cli.models.features import InputLayer
 from vecformer_cli.ops.dense import Linear
 
 
 class CaNetOptions(DepthOptions):
+    input_dropout: float = Field(0.2, ge=0, lt=1)
     backbone: Literal["gat", "gcn"] = "gat"
     experts: int = Field(3, ge=1, le=64)  # K
     temperature: float = Field(3, gt=0)  # τ
@@ -78,12 +79,11 @@ class CaNet(NodeVectorModel):
 
     def __init__(self, features: Widths, task: Task, options: CaNetOptions) -> None:
         super().__init__(task, options)
-        self.input = nn.Linear(features.node, self.width)
+        self.input = InputLayer(features.node, self.width, options.input_dropout)
         self.layers = nn.ModuleList(CaNetLayer(options) for _ in range(options.layers))
 
     def encode(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        rate, losses = self.options.dropout * self.training, []
-        h = project_features(batch, self.input.weight, self.input.bias, rate).relu()
+        h, losses = self.input(batch).relu(), []
         for layer in self.layers:
             h, loss = layer(self.dropout(h), batch)
             losses.append(loss)

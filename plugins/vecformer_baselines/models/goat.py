@@ -25,7 +25,7 @@ from vecformer_cli.models.base import Encoder
 from vecformer_cli.models.encoders.neighbours import neighbours
 from vecformer_cli.models.encoders.norms import BatchNorm
 from vecformer_cli.models.encoders.stack import HeadOptions, take
-from vecformer_cli.models.features import project_features
+from vecformer_cli.models.features import InputLayer
 from vecformer_cli.ops.dense import Dropout, Linear
 from vecformer_cli.ops.sparse import SparsePattern
 
@@ -91,7 +91,7 @@ class GOAT(Encoder):
             return [nn.LayerNorm(width), nn.ReLU(), Dropout(options.dropout)]
 
         self.input, self.embed = (
-            nn.Linear(features.node, width),
+            InputLayer(features.node, width, options.input_dropout),
             nn.Sequential(*activation(), Linear(width, width)),
         )
         self.query, self.key, self.value, self.skip = (Linear(width, width) for _ in range(4))
@@ -109,7 +109,7 @@ class GOAT(Encoder):
         return {WALKS: return_chances(graph)}
 
     def forward(self, batch: Batch, nodes: Tensor | None = None) -> Tensor:
-        h = self.embed(project_features(batch, self.input.weight, self.input.bias))
+        h = self.embed(self.input(batch))
         edges, distances, log_crowds = batch.cached_for_edges(_surroundings, self.hops)
         bias = self.distance_bias.index_select(1, distances) - log_crowds
         local = attend_along(edges, self.query(h), self.key(h), self.value(h), self.options.heads, bias=bias)

@@ -17,6 +17,7 @@ from vecformer_baselines.parts.hops import HopEncoder, HopOptions, powers
 from vecformer_baselines.parts.walks import STEPS, return_chances
 from vecformer_cli.core import Batch, Widths
 from vecformer_cli.models.encoders.stack import DepthOptions, HeadOptions, take
+from vecformer_cli.models.features import InputLayer
 from vecformer_cli.ops.dense import Dropout, Linear
 from vecformer_cli.ops.sparse import SparsePattern
 
@@ -64,7 +65,7 @@ class NAGphormer(HopEncoder):
     def __init__(self, features: Widths, options: NAGphormerOptions) -> None:
         super().__init__(options, range(options.hops + 1))
         self.input, self.position = (
-            nn.Linear(features.node, self.width, bias=False),
+            InputLayer(features.node, self.width, options.input_dropout, bias=False),
             Linear(STEPS, self.width),
         )
         self.layers = nn.ModuleList(HopTransformerLayer(options) for _ in range(options.layers))
@@ -77,7 +78,7 @@ class NAGphormer(HopEncoder):
         return super().prepare(graph) | {WALKS_BY_HOP: walks}
 
     def forward(self, batch: Batch, nodes: Tensor | None = None) -> Tensor:
-        tokens = torch.stack(self.project(batch, nodes, self.input.weight, self.used), 1).flatten(0, 1)
+        tokens = torch.stack(self.project(batch, nodes, self.input, self.used), 1).flatten(0, 1)
         tokens = tokens + self.position(take(batch.extras[WALKS_BY_HOP], nodes).flatten(0, 1))
         pairs = batch.cached_for_edges(
             _token_pairs, len(tokens) // len(self.used), len(self.used), self.heads

@@ -27,7 +27,7 @@ from vecformer_baselines.parts.whole import NodeVectorModel
 from vecformer_cli.core import Batch, Task, Widths
 from vecformer_cli.models.encoders.neighbours import neighbours
 from vecformer_cli.models.encoders.stack import DepthOptions, HeadOptions
-from vecformer_cli.models.features import project_features
+from vecformer_cli.models.features import InputLayer
 from vecformer_cli.ops.dense import Linear
 from vecformer_cli.ops.sparse import entry_dots
 
@@ -92,11 +92,14 @@ class NodeFormer(NodeVectorModel):
 
     def __init__(self, features: Widths, task: Task, options: NodeFormerOptions) -> None:
         super().__init__(task, options)
-        self.input, self.norm = nn.Linear(features.node, self.width), nn.LayerNorm(self.width)
+        self.input, self.norm = (
+            InputLayer(features.node, self.width, options.input_dropout),
+            nn.LayerNorm(self.width),
+        )
         self.layers = nn.ModuleList(NodeFormerLayer(options) for _ in range(options.layers))
 
     def encode(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
-        h, losses = F.elu(self.norm(project_features(batch, self.input.weight, self.input.bias))), []
+        h, losses = F.elu(self.norm(self.input(batch))), []
         for layer in self.layers:
             h, loss = layer(self.dropout(h), batch)
             losses.append(loss)

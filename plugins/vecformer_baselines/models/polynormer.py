@@ -19,7 +19,7 @@ from vecformer_baselines.parts.whole import NodeVectorModel
 from vecformer_cli.core import Batch, Stage, Task, Widths
 from vecformer_cli.models.encoders.gat import GATConvolution
 from vecformer_cli.models.encoders.stack import DepthOptions, HeadOptions
-from vecformer_cli.models.features import project_features
+from vecformer_cli.models.features import InputLayer
 from vecformer_cli.ops.dense import Dropout, Linear
 
 
@@ -66,7 +66,10 @@ class Polynormer(NodeVectorModel):
 
     def __init__(self, features: Widths, task: Task, options: PolynormerOptions) -> None:
         super().__init__(task, options)
-        self.input, self.norm = nn.Linear(features.node, self.width), nn.LayerNorm(self.width)
+        self.input, self.norm = (
+            InputLayer(features.node, self.width, options.input_dropout),
+            nn.LayerNorm(self.width),
+        )
         self.local = nn.ModuleList(LocalLayer(options) for _ in range(options.layers))
         self.distant = nn.ModuleList(GlobalLayer(options) for _ in range(options.attention_layers))
         self.is_warming_up = False
@@ -75,7 +78,7 @@ class Polynormer(NodeVectorModel):
         self.is_warming_up = stage == "pretrain"
 
     def encode(self, batch: Batch) -> tuple[Tensor, None]:
-        h = self.dropout(project_features(batch, self.input.weight, self.input.bias))
+        h = self.dropout(self.input(batch))
         outputs = [(h := layer(h, batch)) for layer in self.local]
         h = sum(outputs[:-1], h)
         if self.is_warming_up:

@@ -4,10 +4,11 @@ Departure: its weight is the product of this encoder's and the readout's, so tha
 The model is as linear as the paper's.
 """
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from vecformer_baselines.parts.hops import HopEncoder, HopOptions
 from vecformer_cli.core import Batch, Widths
+from vecformer_cli.models.features import InputLayer
 
 
 class SGC(HopEncoder):
@@ -17,7 +18,7 @@ class SGC(HopEncoder):
 
     def __init__(self, features: Widths, options: HopOptions) -> None:
         super().__init__(options, [options.hops])
-        self.input = nn.Linear(features.node, self.width, bias=False)
+        self.input = InputLayer(features.node, self.width, options.input_dropout, bias=False)
 
     def forward(self, batch: Batch, nodes: Tensor | None = None) -> Tensor:
-        return self.project(batch, nodes, self.input.weight, self.used)[0]
+        return self.project(batch, nodes, self.input, self.used)[0]

@@ -17,7 +17,7 @@ from vecformer_cli.core import Batch, Widths
 from vecformer_cli.models.base import Encoder
 from vecformer_cli.models.encoders.gcn import GCN
 from vecformer_cli.models.encoders.stack import StackOptions, take
-from vecformer_cli.models.features import project_features
+from vecformer_cli.models.features import InputLayer
 from vecformer_cli.models.graphs import graph_spans
 from vecformer_cli.ops.dense import Dropout, Linear
 
@@ -43,7 +43,10 @@ class SGFormer(Encoder):
     def __init__(self, features: Widths, options: SGFormerOptions) -> None:
         super().__init__()
         self.width, self.graph_weight = options.hidden, options.graph_weight
-        self.gcn, self.input = GCN(features, options), nn.Linear(features.node, self.width)
+        self.gcn, self.input = (
+            GCN(features, options),
+            InputLayer(features.node, self.width, options.input_dropout),
+        )
         self.query, self.key, self.value = (Linear(self.width, self.width) for _ in range(3))
         self.first_norm, self.last_norm = nn.LayerNorm(self.width), nn.LayerNorm(self.width)
         self.dropout = Dropout(options.dropout)
@@ -53,7 +56,7 @@ class SGFormer(Encoder):
         return self.gcn.hops
 
     def forward(self, batch: Batch, nodes: Tensor | None = None) -> Tensor:
-        z = self.dropout(self.first_norm(project_features(batch, self.input.weight, self.input.bias)).relu_())
+        z = self.dropout(self.first_norm(self.input(batch)).relu_())
         attended = simple_global_attention(self.query(z), self.key(z), self.value(z), batch)
         z = self.last_norm(take(attended + z, nodes) / 2).relu()
         return (1 - self.graph_weight) * z + self.graph_weight * self.gcn(batch, nodes)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from vecformer_baselines.parts.hops import HopEncoder, HopOptions
 from vecformer_cli.core import Batch, Widths
+from vecformer_cli.models.features import InputLayer
 from vecformer_cli.ops.dense import Dropout, Linear
 
 
@@ -23,10 +24,11 @@ class SIGN(HopEncoder):
 
     def __init__(self, features: Widths, options: SIGNOptions) -> None:
         super().__init__(options, range(options.hops + 1))
-        self.inputs = nn.ModuleList(nn.Linear(features.node, self.width) for _ in self.used)
+        self.inputs = nn.ModuleList(
+            InputLayer(features.node, self.width, options.input_dropout) for _ in self.used
+        )
         self.dropout, self.join = Dropout(options.dropout), Linear(len(self.used) * self.width, self.width)
 
     def forward(self, batch: Batch, nodes: Tensor | None = None) -> Tensor:
-        maps: list[nn.Linear] = list(self.inputs)  # type: ignore[arg-type]
-        z = [self.project(batch, nodes, theta.weight, [k])[0] + theta.bias for k, theta in enumerate(maps)]
+        z = [self.project(batch, nodes, theta, [k])[0] for k, theta in enumerate(self.inputs)]
         return self.join(self.dropout(torch.cat(z, 1).relu_())).relu()

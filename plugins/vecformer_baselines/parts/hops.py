@@ -5,7 +5,8 @@ Sᵏ(XW), which is the same and far narrower, is computed in each step.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from functools import partial
+from typing import Any, ClassVar
 
 import torch
 from pydantic import Field
@@ -16,7 +17,7 @@ from vecformer_cli.models.base import Encoder
 from vecformer_cli.models.encoders.propagation import smooth
 from vecformer_cli.models.encoders.stack import WidthOptions, take
 from vecformer_cli.models.features import project_features
-from vecformer_cli.ops.dense import linear, product_type
+from vecformer_cli.ops.dense import dropout, linear, product_type
 
 HOP = "hop"  # and its number: the name among a batch's extras
 
@@ -50,17 +51,16 @@ class HopEncoder(Encoder):
             return {}
         return {f"{HOP}{k}": x for k, x in enumerate(powers(graph.x, graph, self.used[-1])) if k in self.used}
 
-    def project(
-        self, batch: Batch, nodes: Tensor | None, weight: Tensor, hops: Sequence[int]
-    ) -> list[Tensor]:
-        """SᵏXW at `nodes`, for each k in the ascending `hops`."""
+    def project(self, batch: Batch, nodes: Tensor | None, layer: Any, hops: Sequence[int]) -> list[Tensor]:
+        """SᵏXW + b at `nodes`, for each k in the ascending `hops`. `layer` is the `InputLayer` of W and b."""
         if f"{HOP}{hops[-1]}" not in batch.extras:
-            every = enumerate(powers(project_features(batch, weight), batch, hops[-1]))
-            return [take(h, nodes) for k, h in every if k in hops]
-        dtype = product_type(batch.x)
-        if nodes is batch.rows:
-            return [linear(batch.cached(_precomputed, k, nodes, dtype), weight) for k in hops]
-        return [linear(_precomputed(batch, k, nodes, dtype), weight) for k in hops]
+            every = enumerate(
+                powers(project_features(batch, layer.weight, None, layer.rate), batch, hops[-1])
+            )
+            return [take(h, nodes) + (0 if layer.bias is None else layer.bias) for k, h in every if k in hops]
+        rows_of = partial(batch.cached, _precomputed) if nodes is batch.rows else partial(_precomputed, batch)
+        features = (rows_of(k, nodes, product_type(batch.x)) for k in hops)
+        return [linear(dropout(x, layer.rate, True), layer.weight, layer.bias) for x in features]
 
 
 def _precomputed(batch: Batch, hop: int, nodes: Tensor | None, dtype: torch.dtype) -> Tensor:

@@ -1,11 +1,11 @@
 """The input layer alone, for a readout that does all the work."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from vecformer_cli.core import Batch, Widths
 from vecformer_cli.models.base import Encoder
 from vecformer_cli.models.encoders.stack import WidthOptions, take
-from vecformer_cli.models.features import project_features
+from vecformer_cli.models.features import InputLayer
 
 
 class Embedding(Encoder):
@@ -16,7 +16,7 @@ class Embedding(Encoder):
     def __init__(self, features: Widths, options: WidthOptions) -> None:
         super().__init__()
         self.width = options.hidden
-        self.input = nn.Linear(features.node, self.width)
+        self.input = InputLayer(features.node, self.width, options.input_dropout)
 
     def forward(self, batch: Batch, nodes: Tensor | None = None) -> Tensor:
-        return take(project_features(batch, self.input.weight, self.input.bias), nodes)
+        return take(self.input(batch), nodes)

@@ -19,12 +19,13 @@ from vecformer_cli.core import Batch, Options, Widths
 from vecformer_cli.models.base import Encoder
 from vecformer_cli.models.encoders.norms import NORMS
 from vecformer_cli.models.encoders.virtual_node import VirtualNode
-from vecformer_cli.models.features import project_features
+from vecformer_cli.models.features import InputLayer
 from vecformer_cli.ops.dense import Dropout, Linear
 
 
 class WidthOptions(Options):
     hidden: int = Field(128, ge=1, le=16_384)
+    input_dropout: float = Field(0, ge=0, lt=1)
 
 
 class DepthOptions(WidthOptions):
@@ -45,6 +46,7 @@ class HeadOptions(WidthOptions):
 class StackOptions(DepthOptions):
     norm: Literal["layer", "batch", "none"] = "layer"
     residual: bool = True
+    self_weight: bool = False  # whether a layer adds a linear map of the node's own vector
     virtual_node: bool = False
 
 
@@ -56,10 +58,14 @@ class Stack(Encoder):
         super().__init__()
         self.options, self.width = options, options.hidden
         self.layerwise = not options.virtual_node
-        self.input = nn.Linear(features.node, self.width)
+        self.input = InputLayer(features.node, self.width, options.input_dropout)
         self.dropout = Dropout(options.dropout)
         self.convolutions = nn.ModuleList(self.convolution() for _ in range(options.layers))
         self.norms = nn.ModuleList(NORMS[options.norm](self.width) for _ in range(options.layers))
+        with_self_weight = options.layers if options.self_weight and self.reads_edges else 0
+        self.self_weights = nn.ModuleList(
+            Linear(self.width, self.width, bias=False) for _ in range(with_self_weight)
+        )
         with_edge_features = options.layers if features.edge and self.reads_edges else 0
         self.edge_inputs = nn.ModuleList(Linear(features.edge, self.width) for _ in range(with_edge_features))
         self.virtual_node = (
@@ -99,7 +105,7 @@ class Stack(Encoder):
             yield h
 
     def first_layer(self, batch: Batch) -> Tensor:
-        return project_features(batch, self.input.weight, self.input.bias)
+        return self.input(batch)
 
     def layer(self, depth: int, h: Tensor, batch: Batch, nodes: Tensor | None) -> Tensor:
         h = self.dropout(h)
@@ -109,6 +115,10 @@ class Stack(Encoder):
         return self.norms[depth](out).relu_()
 
     def convolve(self, depth: int, h: Tensor, batch: Batch, nodes: Tensor | None) -> Tensor:
+        out = self._from_neighbours(depth, h, batch, nodes)
+        return out + self.self_weights[depth](take(h, nodes)) if self.self_weights else out
+
+    def _from_neighbours(self, depth: int, h: Tensor, batch: Batch, nodes: Tensor | None) -> Tensor:
         if not self.edge_inputs:
             return self.convolutions[depth](h, batch, nodes)
         messages = (take(h, batch.edge_index[0]) + self.edge_inputs[depth](batch.edge_attr)).relu()

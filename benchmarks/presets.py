@@ -1,0 +1,102 @@
+"""Chooses each model's preset for a dataset, by validation score alone. It resumes.
+
+    python benchmarks/presets.py --data-dir DIR
+
+On a dataset every model gets the same candidates, and seeds that no reported score uses. The winners go to
+vecformer_cli/models/tuned.toml.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import mean
+from typing import Annotated, Any
+
+import tomli_w
+import typer
+from measure import RESULTS
+from score_book import OWN_GRAPHS, Row, ScoreBook
+
+BOOK = RESULTS / "presets.jsonl"
+TUNED = Path(__file__).parent.parent / "vecformer_cli/models/tuned.toml"
+FIRST_SEED = 100
+GNNS = ("vecformer", "gat", "gcn", "sage")
+BASELINES = (
+    "sgc",
+    "sign",
+    "sgformer",
+    "polynormer",
+    "graphgps",
+    "nodeformer",
+    "exphormer",
+    "nagphormer",
+    "goat",
+    "vqgraph",
+)
+
+SHARED = {"patience": 50}
+OF_VECFORMER = {"codes": 64, "tokens": 16, "pretrain.epochs": 30}
+HOMOPHILOUS: list[dict[str, Any]] = [
+    {"input_dropout": 0.5},
+    {"input_dropout": 0.5, "norm": "batch", "dropout": 0.5},
+    {"input_dropout": 0.3, "self_weight": True, "weight_decay": 0.003},
+    {"input_dropout": 0.5, "self_weight": True, "weight_decay": 0.003, "layers": 3},
+    {"input_dropout": 0.5, "self_weight": True, "dropout": 0.5},
+]
+HETEROPHILOUS: list[dict[str, Any]] = [
+    {"input_dropout": 0.3},
+    {"input_dropout": 0.7, "layers": 3},
+    {"residual": False, "norm": "none", "layers": 4, "dropout": 0.2},
+    {"norm": "batch", "layers": 4, "dropout": 0.7, "lr": 0.01, "patience": 100},
+    {"input_dropout": 0.5, "self_weight": True, "weight_decay": 0.003},
+]
+SHIFTED: list[dict[str, Any]] = [{}, {"input_dropout": 0.3}, {"layers": 3}]
+OF_OWN_GRAPHS: list[dict[str, Any]] = [{"self_weight": True, "layers": 3, "dropout": 0.1}, *HOMOPHILOUS[1:3]]
+OF_BASELINES: list[dict[str, Any]] = [
+    {"input_dropout": 0.5},
+    {"input_dropout": 0.3, "lr": 0.002, "weight_decay": 0.003},
+]
+# The datasets, the models, the candidates and the number of seeds.
+SEARCHES = [
+    (("pubmed", "computers", "photo", "cs", "physics"), GNNS, HOMOPHILOUS, 1),
+    (("chameleon", "squirrel"), (*GNNS, "vecformer-gcn"), HETEROPHILOUS, 3),
+    (("cora-ood", "citeseer-ood"), GNNS[:2], SHIFTED, 1),
+    (("chameleon",), BASELINES, OF_BASELINES, 3),
+    (("photo",), BASELINES, OF_BASELINES, 1),
+    (tuple(OWN_GRAPHS), GNNS[:1], OF_OWN_GRAPHS, 1),
+]
+
+
+def candidates() -> Iterator[Row]:
+    for datasets, models, choices, seeds in SEARCHES:
+        for dataset in datasets:
+            for model in models:
+                own = {"tuned": False} | SHARED | (OF_VECFORMER if model.startswith("vecformer") else {})
+                for choice in choices:
+                    yield Row(dataset, model, range(FIRST_SEED, FIRST_SEED + seeds), own | choice)
+
+
+def winners() -> dict[str, dict[str, dict[str, Any]]]:
+    """By model and dataset."""
+    book, best = ScoreBook(BOOK), defaultdict[str, dict[str, dict[str, Any]]](dict)
+    scored = [
+        (mean(each["valid"] for each in scores), row) for row in candidates() if (scores := book.scores(row))
+    ]
+    for _, row in sorted(scored, key=lambda pair: -pair[0]):
+        best[row.model].setdefault(
+            row.dataset, {key: value for key, value in row.settings.items() if key != "tuned"}
+        )
+    return {model: dict(sorted(best[model].items())) for model in sorted(best)}
+
+
+def main(data_dir: Annotated[Path, typer.Option(help="A folder of the benchmarks' files.")]) -> None:
+    ScoreBook(BOOK).complete(candidates(), data_dir, only_valid=True)
+    presets = {
+        model: {name: each for name, each in chosen.items() if name not in OWN_GRAPHS}
+        for model, chosen in winners().items()
+    }
+    TUNED.write_text("# Written by benchmarks/presets.py.\n\n" + tomli_w.dumps(presets))
+
+
+if __name__ == "__main__":
+    typer.run(main)
