@@ -1,68 +1,109 @@
-"""An epoch through the command line, beside the same model on stock PyG, in fp32.
+"""Epochs and their memory, beside the same models on stock PyG. Part of speed.py."""
 
-python benchmarks/epoch_speed.py --data-dir DIR
-"""
-
-import json
 import shutil
 import statistics
 import tempfile
+import time
+from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-from measure import RESULTS, REUSE_MEMORY, finetune, machine, run_python
-from stock_pyg import CODES, DATASETS, DROPOUT, LAYERS, TOKENS, WIDTH
+from measure import REUSE_MEMORY, Race, finetune, run_python
+from stock_pyg import CODES, CONVOLUTIONS, DATASETS, DROPOUT, LAYERS, TOKENS, WIDTH
 
-FLAGS = {
-    "vecformer": f"--hidden {WIDTH} --layers {LAYERS} --heads 1 --codes {CODES} --tokens {TOKENS}x{TOKENS} "
-    f"--dropout {DROPOUT} --precision fp32 --pretrain-epochs 10 --epochs 20 --patience 0",
-    "graphtrans": "--model graphtrans-gcn --precision fp32 --epochs 6",
+from vecformer_cli import experiments
+
+STOCK_PYG = Path(__file__).with_name("stock_pyg.py")
+IMPORTS_MB = 400  # torch and PyG: taken off both sides
+NODE_SETS, FOR_LAYERS = ("photo", "computers", "pubmed", "cs", "physics"), ("computers", "pubmed")
+GNN: dict[str, Any] = {
+    "hidden": WIDTH,
+    "layers": LAYERS,
+    "dropout": DROPOUT,
+    "tuned": False,
+    "epochs": 12,
+    "patience": 0,
 }
-STOCK_PYG, PEER_EPOCHS = Path(__file__).with_name("stock_pyg.py"), 3
+VECFORMER = GNN | {"codes": CODES, "tokens": TOKENS, "pretrain.epochs": 8}
 
 
-def compare(name: str, data_dir: Path, peer: Path, rounds: int) -> dict[str, Any]:
-    _, folder, model = DATASETS[name]
-    ours, theirs = [], []
-    with tempfile.TemporaryDirectory() as root:  # PyG writes beside the files
-        raw = Path(folder, "raw")
-        (root / raw).mkdir(parents=True)
-        for file in (data_dir / raw).iterdir():
-            shutil.copyfile(file, root / raw / file.name)
-        for _ in range(rounds):
-            theirs.append(run_python(peer, root, name, model, PEER_EPOCHS, environment=REUSE_MEMORY))
-            ours.append(finetune("--dataset", name, "--data-dir", data_dir, *FLAGS[model].split()))
-        peer_peak = run_python(peer, root, name, model, 1)["peak_mb"]
-    if ours[0]["params"] != theirs[0]["params"]:
-        raise SystemExit(f"The models differ: {ours[0]['params']} and {theirs[0]['params']} parameters.")
-    seconds, peer_seconds = (
-        statistics.median(run["seconds_per_epoch"] for run in runs) for runs in (ours, theirs)
-    )
-    stage_1 = [run["stages"]["pretrain"]["seconds_per_epoch"] for run in ours if "pretrain" in run["stages"]]
-    return {
-        "speed_up": round(peer_seconds / seconds, 1),
-        "seconds": round(seconds, 3),
-        "peer_seconds": round(peer_seconds, 3),
-        "stage_1_seconds": round(statistics.median(stage_1), 3) if stage_1 else None,
-        "peak_mb": max(run["peak_mb"] for run in ours),
-        "peer_peak_mb": peer_peak,
-    }
+def pyg_root(data_dir: Path, root: Path) -> None:
+    """PyG writes beside the files."""
+    for _, folder in DATASETS.values():
+        (root / folder / "raw").mkdir(parents=True)
+        for file in (data_dir / folder / "raw").iterdir():
+            shutil.copyfile(file, root / folder / "raw" / file.name)
 
 
-def main(
-    data_dir: Annotated[Path, typer.Option(help="A folder of the benchmarks' files.")],
-    datasets: str = "computers,pubmed,nci1",
-    peer: Annotated[Path, typer.Option(help="A script like stock_pyg.py.")] = STOCK_PYG,
-    rounds: int = 2,
-    out: Path = RESULTS / "epoch_speed.json",
-) -> None:
-    rows = {}
-    for name in datasets.split(","):
-        rows[name] = compare(name, data_dir, peer, rounds)
-        print(name, rows[name], flush=True)
-    out.write_text(json.dumps({"machine": machine(), "flags": FLAGS, "datasets": rows}, indent=2) + "\n")
+def in_python(name: str, data_dir: Path, **settings: Any) -> tuple[Any, float]:
+    """The result, and the median seconds from the end of one epoch of the last stage to that of the next."""
+    ends: list[float] = []
+    with tempfile.TemporaryDirectory() as folder:
+        result = experiments.finetune(
+            dataset=name,
+            data_dir=data_dir,
+            out=folder,
+            settings=settings,
+            on_epoch=lambda *_: ends.append(time.perf_counter()),
+        )
+    return result, statistics.median(end - start for start, end in pairwise(ends[-result.epochs :]))
 
 
-if __name__ == "__main__":
-    typer.run(main)
+def require_same_size(ours: int, theirs: dict[str, Any]) -> None:
+    if ours != theirs["params"]:
+        raise SystemExit(f"The models differ: {ours} and {theirs['params']} parameters.")
+
+
+def vecformer_epochs(data_dir: Path, root: Path, peer: Path) -> Iterator[Race]:
+    for name in NODE_SETS:
+        stock, sgformer = (
+            run_python(peer, root, name, model, 3, environment=REUSE_MEMORY)
+            for model in ("vecformer", "sgformer")
+        )
+        (auto, with_validation), (fp32, _) = (
+            in_python(name, data_dir, **VECFORMER, precision=each) for each in ("auto", "fp32")
+        )
+        require_same_size(auto.params, stock)
+        seconds = auto.seconds_per_epoch
+        yield Race(f"{name}: stage-2 epoch", seconds, stock["seconds_per_epoch"])
+        yield Race(f"{name}: stage-2 epoch in fp32", fp32.seconds_per_epoch, stock["seconds_per_epoch"])
+        yield Race(f"{name}: stage-2 epoch, beside SGFormer", seconds, sgformer["seconds_per_epoch"])
+        yield Race(
+            f"{name}: stage-1 epoch",
+            auto.stages["pretrain"]["seconds_per_epoch"] / seconds,
+            unit="stage-2 epochs",
+        )
+        yield Race(f"{name}: validation", with_validation / seconds - 1, unit="stage-2 epochs")
+        ours = finetune(
+            "--dataset",
+            name,
+            "--data-dir",
+            data_dir,
+            *(f"--set={key}={value}" for key, value in VECFORMER.items()),
+        )
+        peaks = (run["peak_mb"] - IMPORTS_MB for run in (ours, run_python(peer, root, name, "vecformer", 1)))
+        yield Race(f"{name}: peak memory", next(peaks), next(peaks), "MB")
+
+
+def graphtrans_epochs(data_dir: Path, root: Path, peer: Path) -> Iterator[Race]:
+    for name in ("nci1", "nci109"):
+        stock = run_python(peer, root, name, "graphtrans", 1, environment=REUSE_MEMORY)
+        ours = in_python(name, data_dir, model="graphtrans-gcn", epochs=5)[0]
+        require_same_size(ours.params, stock)
+        yield Race(f"{name}: graphtrans-gcn epoch", ours.seconds_per_epoch, stock["seconds_per_epoch"])
+
+
+def gnn_epochs(data_dir: Path, root: Path) -> Iterator[Race]:
+    for name in FOR_LAYERS:
+        for model in CONVOLUTIONS:
+            ours = {
+                each: in_python(name, data_dir, **GNN, model=model, precision=each)[0]
+                for each in ("auto", "fp32")
+            }
+            for suffix, form in (("", "edge_index"), ("-sparse", "a sparse adjacency")):
+                stock = run_python(STOCK_PYG, root, name, model + suffix, 2, environment=REUSE_MEMORY)
+                require_same_size(ours["auto"].params, stock)
+                for precision, words in (("auto", ""), ("fp32", " in fp32")):
+                    job = f"{name}: {model} epoch{words}, beside {form}"
+                    yield Race(job, ours[precision].seconds_per_epoch, stock["seconds_per_epoch"])

@@ -11,12 +11,25 @@ import time
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
 RESULTS = Path(__file__).parent / "results"
 REUSE_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}  # a peer's best case in time
+
+
+class Race(NamedTuple):
+    """Our cost beside a peer's, from the same run."""
+
+    job: str
+    ours: float
+    peer: float | None = None
+    unit: str = "s"
+
+    @property
+    def ratio(self) -> float | None:
+        return self.peer and self.peer / self.ours
 
 
 def run_python(
@@ -45,7 +58,7 @@ def run_python(
         peak_mb = usage.ru_maxrss >> (20 if sys.platform == "darwin" else 10)
         return (
             json.load(output)
-            | {"wall_seconds": round(seconds, 1), "peak_mb": peak_mb}
+            | {"wall_seconds": round(seconds, 2), "peak_mb": peak_mb}
             | ({"own_mb": own >> 20} if own_memory else {})
         )
 

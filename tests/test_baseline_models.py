@@ -85,7 +85,13 @@ def test_sign_maps_each_of_pygs_hop_features_on_its_own(sparse):
     batch = random_batch(sparse=sparse)
     ours, loops = build("sign", batch).encoder, torch.arange(20).expand(2, -1)
     data = SIGN(2)(Data(x=batch.x.to_dense(), edge_index=torch.cat([batch.edge_index, loops], 1)))
-    z = torch.cat([theta(x) for theta, x in zip(ours.inputs, (data.x, data.x1, data.x2), strict=True)], 1)
+    z = torch.cat(
+        [
+            F.linear(x, theta.weight, theta.bias)
+            for theta, x in zip(ours.inputs, (data.x, data.x1, data.x2), strict=True)
+        ],
+        1,
+    )
     close(ours(batch), ours.join(z.relu()).relu())
 
 
