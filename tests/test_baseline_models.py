@@ -10,13 +10,13 @@ from torch.testing import assert_close
 from torch_geometric.data import Data
 from torch_geometric.nn import GATConv, GCNConv, GPSConv, SGConv
 from torch_geometric.transforms import SIGN, AddRandomWalkPE
-from torch_geometric.utils import coalesce, remove_self_loops, to_dense_adj, to_undirected
-from vecformer_baselines.models import exphormer, goat, nodeformer, sgformer
+from torch_geometric.utils import remove_self_loops, to_dense_adj, to_undirected
+from vecformer_baselines.models import exphormer, nodeformer, sgformer
 from vecformer_baselines.parts import walks
 from vecformer_baselines.parts.centroids import Centroids
 from vecformer_baselines.parts.linear_attention import SoftmaxFeatures, normalised, weighted_sums
 
-from vecformer_cli import experiments
+from vecformer_cli import experiments, registry
 from vecformer_cli.core import Batch, Task, Widths
 from vecformer_cli.experiments.plan import Plan
 from vecformer_cli.experiments.settings import Layer
@@ -108,7 +108,10 @@ def test_nagphormer_is_a_transformer_over_hop_tokens():
         layer.query_key_value.bias,
     )
     attention.out_proj, theirs.linear1, theirs.linear2 = layer.merge, layer.expand, layer.contract
-    s, x = symmetric(adjacency(batch) + torch.eye(20)), torch.cat([batch.x, walks.return_chances(batch)], 1)
+    s, x = (
+        symmetric(adjacency(batch) + torch.eye(20)),
+        torch.cat([batch.x, walks.walk_encoding(batch, "retraces")], 1),
+    )
     tokens = torch.stack([x, s @ x, s @ s @ x], 1)
     z = ours.norm(
         theirs(F.linear(tokens, torch.cat([ours.input.weight, ours.position.weight], 1), ours.position.bias))
@@ -119,17 +122,27 @@ def test_nagphormer_is_a_transformer_over_hop_tokens():
 
 
 @given(sizes=SIZES)
-def test_return_chances_equal_pyg_on_small_graphs(sizes):
+def test_return_chances_equal_pyg(sizes):
     batch = random_batch(sizes)
     expected = AddRandomWalkPE(walks.STEPS)(Data(x=batch.x, edge_index=batch.edge_index)).random_walk_pe
-    close(walks.return_chances(batch), expected)
+    close(walks.walk_encoding(batch, "returns"), expected)
 
 
-def test_return_chances_are_near_on_a_larger_graph():
-    batch = random_batch([900])
-    expected = AddRandomWalkPE(walks.STEPS)(Data(x=batch.x, edge_index=batch.edge_index)).random_walk_pe
-    error = walks.return_chances(batch) - expected
-    assert error.mean().abs() < 0.002 and error.abs().mean() < 0.15 * expected.mean()
+def test_retraces_equal_the_powers_of_a_step_there_and_back():
+    batch = random_batch([15, 9])
+    p = F.normalize(adjacency(batch).double(), 1)
+    expected = [(p * p.T).matrix_power(k).sum(1) ** (1 / k) for k in range(1, walks.STEPS + 1)]
+    close(walks.walk_encoding(batch, "retraces"), torch.stack(expected, 1).float())
+
+
+@pytest.mark.parametrize("name", sorted(set(registry.models.names()) - {"exphormer"}))
+def test_predictions_do_not_depend_on_the_order_of_the_nodes(name):
+    batch, order = random_batch([400]), torch.randperm(400)
+    model, shuffled = build(name, batch), Batch(batch.x[order], order.argsort()[batch.edge_index])
+    shuffled.extras = model.prepare(shuffled)
+    if name == "goat":
+        model.train()(batch)
+    close(model.eval()(shuffled).logits, model(batch).logits[order])
 
 
 @given(sizes=SIZES)
@@ -222,13 +235,13 @@ def test_goats_attention_to_centroids_equals_attention_to_every_node_at_its_cent
     close(ours.attend(points, means, sizes / 20), expected)
 
 
-def test_goats_local_nodes_lie_at_the_end_of_walks_and_each_distance_weighs_one():
-    batch = random_batch([15, 8])
-    pattern, distances, log_crowds = goat._surroundings(batch, 2)
-    a = adjacency(batch)
-    assert torch.stack([torch.eye(23), a, a @ a])[distances, pattern.rows, pattern.columns].all()
-    weights = coalesce(torch.stack([pattern.rows, distances]), (-log_crowds).exp())[1]
-    close(weights, torch.ones(23 + 2 * int(a.any(1).sum())))
+def test_goats_local_attention_weighs_each_distance_alike():
+    batch, h = random_batch([15, 8]), torch.randn(23, WIDTH)
+    ours, p = build("goat", batch).encoder, F.normalize(adjacency(batch), 1)
+    bias, q, k, v = ours.distance_bias.data.normal_()[0], ours.query(h), ours.key(h), ours.value(h)
+    rings = zip((torch.eye(23), p, p), (k, k, p @ k), bias, strict=True)
+    weights = torch.cat([share * (q @ keys.T / WIDTH**0.5 + b).exp() for share, keys, b in rings], 1)
+    close(ours.attend_locally(h, batch), F.normalize(weights, 1) @ torch.cat([v, v, p @ v]))
 
 
 def test_centroids_find_clusters_and_their_shares():

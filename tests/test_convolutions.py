@@ -109,7 +109,10 @@ def test_encoder_gives_the_same_for_sparse_features_and_for_some_rows(name, norm
         Batch(x, edges, edge_attr=edge_attr),
     )
     sparse.extras, dense.extras = encoder.prepare(sparse), encoder.prepare(dense)
-    if name == "goat":  # its centroids move with each step of training
+    if name in (
+        "goat",
+        "exphormer",
+    ):  # their centroids move, or their keys are shuffled, with each step of training
         encoder(dense)
         encoder.eval()
     got, expected = encoder(sparse, rows), encoder(dense)[rows]

@@ -8,7 +8,10 @@ import torch
 from conftest import NODES_ONLY, SMALL, assert_same_run, generated_arrays, history, interrupted, load
 
 from vecformer_cli import experiments, registry
+from vecformer_cli.core import VecformerError
 from vecformer_cli.datasets.splits import choose_split
+from vecformer_cli.experiments import memory
+from vecformer_cli.nn import VecFormer
 
 BASELINES = [name for name, (entry,) in registry.models.claims().items() if "baselines" in entry.value]
 OBJECTIVES = sorted(set(registry.objectives.names()) - {"reconstruction", "supervised"})
@@ -122,6 +125,31 @@ def test_list_and_the_errors_say_what_a_method_cannot_do(cli, graph, collection)
     assert "Unknown objective 'irn'" in cli.error("compare", "--dataset", graph, "--models", "gat+irn")
     assert "not this data's rows" in cli.error("finetune", "--dataset", collection, "--split", "degree")
     assert "shift of its own" in cli.error("finetune", "--dataset", "citeseer-ood", "--split", "degree")
+
+
+def test_what_would_train_something_else_is_refused(cli, graph, collection):
+    data = ["--dataset", graph]
+    assert "Leave out --objective" in cli.error(
+        "finetune", *data, "--model", "gcn+irm", "--objective", "coral"
+    )
+    assert "name their own" in cli.error("compare", *data, "--models", "gcn,gcn+erm", "--objective", "mixup")
+    assert "this kind of data lacks" in cli.error("finetune", "--dataset", collection, "--model", "gcn+irm")
+    assert "untrained" in cli.error("finetune", *data, "--model", "vqgraph", "--pretrain-epochs", 0)
+    nodes, edges = tables()
+    with pytest.raises(VecformerError, match="no labels"):
+        experiments.pretrain(nodes=nodes, edges=edges, model="polynormer")
+    for stray in (5, -1):
+        with pytest.raises(VecformerError, match="from 0 to 4"):
+            VecFormer(3, 2)(torch.ones(5, 3), torch.tensor([[0], [stray]]))
+
+
+def test_a_heavy_model_goes_into_batches_sooner(cli, graph, monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda _: 4_000_000)
+    notes = {
+        model: cli("finetune", "--dataset", graph, "--model", model, "--epochs", 1).stderr
+        for model in ("gcn", "sgformer")
+    }
+    assert "whole graph," in notes["gcn"] and "Working in batches" in notes["sgformer"]
 
 
 def test_compare_names_pairs(cli, graph):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from vecformer_cli import registry
-from vecformer_cli.core import Batch, Task, Widths
+from vecformer_cli.core import Batch, Task, VecformerError, Widths
 from vecformer_cli.experiments.settings import Layer, Settings
 from vecformer_cli.models.base import Encoder, EncoderReadout
 from vecformer_cli.models.readouts.token_attention import TokenAttentionOptions, TokenAttentionReadout
@@ -42,6 +42,10 @@ class VecFormer(nn.Module):
 
     def _batch(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None) -> Batch:
         """The edges are sorted anew only when they are other edges than last time."""
+        if edge_index.numel() and not 0 <= edge_index.min() <= edge_index.max() < len(x):
+            raise VecformerError(
+                f"edge_index must hold node numbers from 0 to {len(x) - 1}, as x has {len(x)} rows."
+            )
         batch, last = Batch(x, edge_index.long(), edge_weight=edge_weight), self._sorted
         if edge_weight is None and not torch.is_inference_mode_enabled():
             if (

@@ -27,7 +27,11 @@ def assemble(
     processes: int = 1,
 ) -> Job:
     plan.adopt(dataset)
-    if verb == "pretrain" and not dataset.splits:
+    if not (
+        dataset.splits
+        or verb == "finetune"
+        or any(plan.objective_class(stage).uses_labels for stage in plan.stages_of(verb))
+    ):
         split = every_row_as("train", torch.arange(len(dataset.graph.y)))
     else:
         split = (

@@ -49,6 +49,10 @@ class Field:
         for key in ("model", "encoder", "readout"):
             if settings.is_set_by_user(key):
                 raise VecformerError(f"A comparison takes no '{key}' setting. Name its models with --models.")
+        if settings.is_set_by_user("objective") and any("+" in name for name in models):
+            raise VecformerError(
+                "--objective would hold for all models, and some name their own. Leave it out."
+            )
         self.run = settings.resolve("run", RunOptions)
         loader = find_loader(self.run.dataset)
         self.level = loader.level

@@ -62,7 +62,9 @@ def settle_batching(
     free = free_bytes(device)
 
     def need(shape: tuple[int, int, int] = shape, **changes: object) -> int:
-        return needed_bytes(dataset, features.node, batches.model_copy(update=changes), *shape)
+        return round(
+            plan.footprint * needed_bytes(dataset, features.node, batches.model_copy(update=changes), *shape)
+        )
 
     if "edge_attr" in dataset.graph:
         if batches.batching not in ("auto", "whole"):

@@ -1,5 +1,6 @@
 """From settings to the parts that they name. Planning checks names and values, and builds nothing."""
 
+import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -169,6 +170,13 @@ class Plan:
             self.settings.add_defaults(WHOLE_GRAPH_DEFAULTS if batching == "whole" else BATCHED_DEFAULTS)
             self._resolve_stages()
 
+    @property
+    def footprint(self) -> float:
+        return math.prod(
+            max((kind.footprint for kind in kinds.values()), default=1)
+            for kinds in (self._parts, self._objectives)
+        )
+
     def model_sections(self) -> list[Options]:
         return [self.settings.sections[section] for section in self._parts]
 
@@ -206,7 +214,17 @@ class Plan:
         kind, name = self.objective_class(stage), self.stages[stage].objective.lower()
         if task.level not in kind.levels:
             raise VecformerError(f"The objective {name} cannot do {task.level}-level tasks. Choose another.")
-        if kind.reads_other_nodes and getattr(self.settings.sections["batches"], "batching", "") == "sampled":
+        batches = self.settings.sections["batches"]
+        is_one_graph = isinstance(batches, NodeBatchOptions)
+        if kind.reads_other_nodes and not is_one_graph:
+            raise VecformerError(
+                f"The objective {name} needs one graph with unlabelled nodes. Choose another."
+            )
+        if kind.needs_environments and not (environments or is_one_graph):
+            raise VecformerError(
+                f"The objective {name} needs environments, which this kind of data lacks. Choose another."
+            )
+        if kind.reads_other_nodes and getattr(batches, "batching", "") == "sampled":
             raise VecformerError(
                 f"The objective {name} needs the neighbours of unlabelled nodes too, which sampled batches "
                 "lack. Use --batching whole or --batching partitions."

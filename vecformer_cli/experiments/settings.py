@@ -39,6 +39,8 @@ class Layer(NamedTuple):
 def _with_pair_split(values: Mapping[str, Any]) -> dict[str, Any]:
     """The model `gat+irm` is the model `gat` with the objective `irm`."""
     model, plus, objective = str(values.get("model")).partition("+")
+    if plus and "objective" in values:
+        raise VecformerError(f"{values['model']} names an objective already. Leave out --objective.")
     return {**values, **({"model": model.strip(), "objective": objective.strip()} if plus else {})}
 
 

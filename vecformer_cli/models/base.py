@@ -15,6 +15,7 @@ class Part(nn.Module, Configurable, ABC):
 
     levels: frozenset[Level] = frozenset({"node"})  # the tasks that it supports
     layerwise: bool = True  # False if a node's output depends on more than its neighbourhood
+    footprint: ClassVar[float] = 1  # its memory in training, as a multiple of a GAT's of its size
 
     @property
     def hops(self) -> int | None:
@@ -47,7 +48,11 @@ class Model(Part):
         output: Output = super().__call__(batch, rows)
         if batch.prior is None:
             return output
-        return output._replace(logits=batch.prior.logits + batch.prior.gain * output.logits)
+        (logits, gain), aux_loss = batch.prior, output.aux_loss
+        # The gain shrinks the labels' gradient, which the model's own loss would otherwise swamp.
+        return Output(
+            logits + gain * output.logits, output.hidden, None if aux_loss is None else gain * aux_loss
+        )
 
     def layer_outputs(self, batch: Batch) -> Iterator[Tensor]:
         """Every node's vector after the input layer and each later one, for reports. It may be left out."""

@@ -1,6 +1,11 @@
 """The named models."""
 
+import tomllib
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
+from importlib.resources import files
+from typing import Any
 
 from vecformer_cli.models.base import Preset
 
@@ -16,7 +21,7 @@ BATCHED_DEFAULTS = {"pretrain": {"epochs": 10}, "epochs": 200, "patience": 10}
 WHOLE_GRAPH_DEFAULTS = {"lr": 0.005, "averaging": 0.95}
 
 # Table 5 of the VecFormer paper. Its other datasets have the readout's defaults, 256 and 64x64.
-_TABLE_5 = {
+_TABLE_5: dict[str, dict[str, Any]] = {
     "chameleon": {"codes": 256, "tokens": "32x32"},
     "squirrel": {"codes": 128, "tokens": "32x32"},
     "cora-ood": {"codes": 64, "tokens": "16x16"},
@@ -25,18 +30,34 @@ _TABLE_5 = {
     "twitch": {"codes": 512, "tokens": "64x64"},
 }
 
-VECFORMER = Preset("gat", "token-attention", by_dataset=_TABLE_5)
-VECFORMER_GCN = replace(VECFORMER, encoder="gcn")
+# By model and dataset, the settings that did best on validation.
+TUNED: Mapping[str, Mapping[str, Mapping[str, Any]]] = defaultdict(
+    dict, tomllib.loads(files(__package__).joinpath("tuned.toml").read_text())
+)
+
+VECFORMER = Preset("gat", "token-attention", by_dataset={**_TABLE_5, **TUNED["vecformer"]})
+VECFORMER_GCN = replace(VECFORMER, encoder="gcn", by_dataset={**_TABLE_5, **TUNED["vecformer-gcn"]})
+# It keeps the paper's sizes and residuals, and otherwise has our settings.
+_OF_THE_PAPER = ("codes", "tokens", "pretrain.epochs", "residual")
 VECFORMER_PAPER = replace(
     VECFORMER,
     settings={
         **{"residual": True, "standardise": False, "encoder_skip": False},
         **{"structure_weighting": "uniform", "spread_weight": 0, "loss_share": 1},
     },
+    by_dataset={
+        name: {key: value for key, value in settings.items() if key not in _OF_THE_PAPER}
+        | _TABLE_5.get(name, {})
+        for name, settings in VECFORMER.by_dataset.items()
+    },
 )
 
-GAT, GCN, GIN, MLP, SAGE = (Preset(name, "linear", "mean") for name in ("gat", "gcn", "gin", "mlp", "sage"))
-GCN_VIRTUAL, GIN_VIRTUAL = (replace(preset, settings={"virtual_node": True}) for preset in (GCN, GIN))
+GAT, GCN, GIN, MLP, SAGE = (
+    Preset(name, "linear", "mean", by_dataset=TUNED[name]) for name in ("gat", "gcn", "gin", "mlp", "sage")
+)
+GCN_VIRTUAL, GIN_VIRTUAL = (
+    Preset(name, "linear", "mean", settings={"virtual_node": True}) for name in ("gcn", "gin")
+)
 
 
 def _with_transformer(encoder: str, **on_graphs: int) -> Preset:

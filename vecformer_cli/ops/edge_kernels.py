@@ -1,6 +1,7 @@
 """The numba kernels behind `sparse.entry_dots` and `edge_softmax.edge_softmax`, which state the mathematics.
 
-Each takes a range of rows: `starts` has their first entries, and one more.
+Each takes a range of rows: `starts` has their first entries, and one more. They check no index, so edges
+must be checked where they enter.
 """
 
 import numpy as np

@@ -76,6 +76,7 @@ class CaNet(NodeVectorModel):
     """Experts gated by an inferred environment, against shifts."""
 
     options_class = CaNetOptions
+    footprint = 2.5
 
     def __init__(self, features: Widths, task: Task, options: CaNetOptions) -> None:
         super().__init__(task, options)

@@ -3,18 +3,21 @@
 They are the graph's own, those of an expander (random Hamiltonian cycles), and those to a global node.
 With a learned vector e per kind, a score is (q_i ⊙ e) · k_j / √d, kept within ±5.
 
-Departure: the global node is gathered anew in each layer, as attention from a learned query, and not carried
-from one layer to the next. So a layer can be run on a sampled batch.
+Departures: the global node is gathered anew in each layer, as attention from a learned query, and not carried
+from one layer to the next. So a layer can be run on a sampled batch. The expander follows the order of the
+nodes, so in training its keys are shuffled each step, and the model cannot come to depend on one draw.
 """
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from vecformer_baselines.models.graphgps import Recipe, RecipeOptions
 from vecformer_baselines.parts.edge_attention import attend_along
-from vecformer_baselines.parts.walks import fixed_draws, place_in_graph
+from vecformer_baselines.parts.walks import place_in_graph
 from vecformer_cli.core import Batch, Widths
+from vecformer_cli.models.encoders.stack import take
 from vecformer_cli.models.graphs import graph_of_node, graph_sizes, graph_spans
 from vecformer_cli.ops.dense import Linear
 from vecformer_cli.ops.sparse import SparsePattern
@@ -27,11 +30,19 @@ class ExphormerOptions(RecipeOptions):
     cycles: int = Field(2, ge=1, le=64)  # the expander's degree is twice this
 
 
+def _fixed_draws(batch: Batch, stream: int) -> Tensor:
+    """A number in [0, 1) per node, which depends only on its place in its graph, and so not on the batch."""
+    places = place_in_graph(batch)
+    return torch.from_numpy(np.random.RandomState(stream).random_sample(len(places))).to(places.device)[
+        places
+    ]
+
+
 def expander_edges(batch: Batch, cycles: int) -> Tensor:
     """Each cycle visits every node of a graph once, and is walked both ways."""
     first, size = graph_spans(batch)
     following = first + (place_in_graph(batch) + 1) % size
-    orders = [(graph_of_node(batch) + fixed_draws(batch, 1 + cycle)).argsort() for cycle in range(cycles)]
+    orders = [(graph_of_node(batch) + _fixed_draws(batch, cycle)).argsort() for cycle in range(cycles)]
     edges = torch.cat([torch.stack([order, order[following]]) for order in orders], 1)
     return torch.cat([edges, edges.flip(0)], 1)
 
@@ -63,9 +74,21 @@ class ExpanderAttention(nn.Module):
         gathered = attend_along(
             members, self.global_query.expand(members.shape[0], -1), k, v, self.heads, bound=BOUND
         )
-        keys = torch.cat([k * self.kinds[0], k * self.kinds[1], self.key(gathered) * self.kinds[2]])
+        order = (
+            (graph_of_node(batch) + torch.rand(len(h), dtype=torch.float64, device=h.device)).argsort()
+            if self.training
+            else None
+        )
+        keys = torch.cat(
+            [k * self.kinds[0], take(k, order) * self.kinds[1], self.key(gathered) * self.kinds[2]]
+        )
         return attend_along(
-            edges, self.query(h), keys, torch.cat([v, v, self.value(gathered)]), self.heads, bound=BOUND
+            edges,
+            self.query(h),
+            keys,
+            torch.cat([v, take(v, order), self.value(gathered)]),
+            self.heads,
+            bound=BOUND,
         )
 
 
@@ -73,6 +96,7 @@ class Exphormer(Recipe):
     """A GCN and attention along the graph, an expander and a global node."""
 
     options_class = ExphormerOptions
+    footprint = 4
 
     def __init__(self, features: Widths, options: ExphormerOptions) -> None:
         super().__init__(features, options, ExpanderAttention)

@@ -4,9 +4,9 @@
     local:   attention over the node and nodes 1 to `hops` steps away, with a learned bias per distance,
              less the log of how many lie at that distance
 
-Departures: the random-walk encoding stands in for node2vec, whose table belongs to one graph. The local
-nodes are every neighbour and one fixed walk onward from each, not a new sample per step. The clusters are
-those of training, also on a new graph.
+Departures: a random-walk encoding stands in for node2vec, whose table belongs to one graph. The paper samples
+the local nodes. Here they are every neighbour, and at each further distance the mean of where a walk from
+that neighbour would end, so nothing is random. The clusters are those of training, also on a new graph.
 """
 
 from typing import ClassVar
@@ -19,18 +19,19 @@ from torch import Tensor, nn
 from vecformer_baselines.parts.centroids import Centroids
 from vecformer_baselines.parts.edge_attention import attend_along
 from vecformer_baselines.parts.linear_attention import in_heads
-from vecformer_baselines.parts.walks import STEPS, WALKS, place_in_graph, return_chances
+from vecformer_baselines.parts.walks import STEPS, WALKS, WalkOptions, walk_encoding
 from vecformer_cli.core import Batch, Widths
 from vecformer_cli.models.base import Encoder
 from vecformer_cli.models.encoders.neighbours import neighbours
 from vecformer_cli.models.encoders.norms import BatchNorm
+from vecformer_cli.models.encoders.propagation import neighbour_mean
 from vecformer_cli.models.encoders.stack import HeadOptions, take
 from vecformer_cli.models.features import InputLayer
 from vecformer_cli.ops.dense import Dropout, Linear
 from vecformer_cli.ops.sparse import SparsePattern
 
 
-class GOATOptions(HeadOptions):
+class GOATOptions(WalkOptions, HeadOptions):
     dropout: float = Field(0.3, ge=0, lt=1)
     hops: int = Field(2, ge=1, le=16)
     centroids: int = Field(256, ge=1, le=65_536)
@@ -38,20 +39,16 @@ class GOATOptions(HeadOptions):
 
 
 def _surroundings(batch: Batch, hops: int) -> tuple[SparsePattern, Tensor, Tensor]:
-    """Each node's local keys, their distances, and the log of how many share each one's distance."""
-    links, every = neighbours(batch, None, self_loops=False), place_in_graph(batch)
-    every, turn = torch.arange(len(every), device=every.device), every
-    rings = [torch.stack([every, every]), torch.stack([links.rows, links.columns])]
-    for _ in range(hops - 1):
-        centre, node = rings[-1][:, links.counts[rings[-1][1]] > 0]
-        rings.append(
-            torch.stack([centre, links.columns[links.row_starts[node] + turn[centre] % links.counts[node]]])
-        )
-    distances = torch.cat([torch.full_like(ring[0], distance) for distance, ring in enumerate(rings)])
-    crowds = torch.cat([ring[0].bincount()[ring[0]] for ring in rings])
-    centres, nodes = torch.cat(rings, 1)
-    pattern, order = SparsePattern.sort(centres, nodes, (len(every), len(every)))
-    return pattern, distances[order], crowds[order].log()
+    """Each node's keys among a copy of the nodes per distance, their distances, and the log of how many
+    share each one's distance."""
+    links, count = neighbours(batch, None, self_loops=False), batch.num_nodes
+    every = torch.arange(count, device=links.columns.device)
+    keys = torch.cat([every, *(links.columns + distance * count for distance in range(1, hops + 1))])
+    pattern, _ = SparsePattern.sort(
+        torch.cat([every, links.rows.repeat(hops)]), keys, (count, (hops + 1) * count)
+    )
+    distances = pattern.columns // count
+    return pattern, distances, torch.where(distances > 0, links.counts[pattern.rows], 1).log()
 
 
 class CentroidAttention(nn.Module):
@@ -81,6 +78,7 @@ class GOAT(Encoder):
     """Attention to k-means centroids of all nodes, and to the nodes nearby."""
 
     options_class = GOATOptions
+    footprint = 3
     levels = frozenset({"node"})  # the centroids stand for the nodes of one graph
 
     def __init__(self, features: Widths, options: GOATOptions) -> None:
@@ -106,12 +104,18 @@ class GOAT(Encoder):
         return self.options.hops
 
     def prepare(self, graph: Batch) -> dict[str, Tensor]:
-        return {WALKS: return_chances(graph)}
+        return {WALKS: walk_encoding(graph, self.options.positions)}
 
     def forward(self, batch: Batch, nodes: Tensor | None = None) -> Tensor:
         h = self.embed(self.input(batch))
-        edges, distances, log_crowds = batch.cached_for_edges(_surroundings, self.hops)
-        bias = self.distance_bias.index_select(1, distances) - log_crowds
-        local = attend_along(edges, self.query(h), self.key(h), self.value(h), self.options.heads, bias=bias)
-        local = take(local, nodes) + self.skip(take(h, nodes))
+        local = take(self.attend_locally(h, batch), nodes) + self.skip(take(h, nodes))
         return self.feedforward(torch.cat([local, self.global_attention(h, batch.extras[WALKS], nodes)], 1))
+
+    def attend_locally(self, h: Tensor, batch: Batch) -> Tensor:
+        edges, distances, log_crowds = batch.cached_for_edges(_surroundings, self.hops)
+        by_distance = [torch.cat([self.key(h), self.value(h)], 1)] * 2
+        for _ in range(self.hops - 1):
+            by_distance.append(neighbour_mean(by_distance[-1], batch))
+        k, v = torch.cat(by_distance).chunk(2, 1)
+        bias = self.distance_bias.index_select(1, distances) - log_crowds
+        return attend_along(edges, self.query(h), k, v, self.options.heads, bias=bias)

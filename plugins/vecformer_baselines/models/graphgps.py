@@ -2,7 +2,7 @@
 
     h = Norm(h + GCN(h)) + Norm(h + Attention(h)),   h = Norm(h + MLP(h))
 
-A layer equals PyG's GPSConv. Of the recipe's choices it takes a GCN, the random-walk encoding (added to the
+A layer equals PyG's GPSConv. Of the recipe's choices it takes a GCN, a random-walk encoding (added to the
 input, not concatenated), and `full` attention or, for one large graph, a `performer`.
 """
 
@@ -18,7 +18,7 @@ from vecformer_baselines.parts.linear_attention import (
     sequences_of,
     weighted_sums,
 )
-from vecformer_baselines.parts.walks import STEPS, WALKS, return_chances
+from vecformer_baselines.parts.walks import STEPS, WALKS, WalkOptions, walk_encoding
 from vecformer_cli.core import Batch, VecformerError, Widths
 from vecformer_cli.models.encoders.gcn import GCN
 from vecformer_cli.models.encoders.norms import NORMS
@@ -31,7 +31,7 @@ MOST_NODES_IN_FULL = 50_000
 RANDOM_FEATURES = 32  # per head
 
 
-class RecipeOptions(HeadOptions, StackOptions):
+class RecipeOptions(WalkOptions, HeadOptions, StackOptions):
     heads: int = Field(4, ge=1)
     feedforward: float = Field(2, ge=1, le=64)  # as a multiple of the width
 
@@ -81,12 +81,12 @@ class Recipe(GCN):
 
     def __init__(self, features: Widths, options: RecipeOptions, attention: type[nn.Module]) -> None:
         super().__init__(features, options)
-        self.layerwise = False
+        self.layerwise, self.positions = False, options.positions
         self.position = Linear(STEPS, self.width, bias=False)
         self.halves = nn.ModuleList(GlobalHalf(attention(options), options) for _ in range(options.layers))
 
     def prepare(self, graph: Batch) -> dict[str, Tensor]:
-        return {WALKS: return_chances(graph)}
+        return {WALKS: walk_encoding(graph, self.positions)}
 
     def first_layer(self, batch: Batch) -> Tensor:
         return super().first_layer(batch) + self.position(batch.extras[WALKS])
@@ -101,6 +101,7 @@ class GraphGPS(Recipe):
     """A GCN and global attention in each layer."""
 
     options_class = GraphGPSOptions
+    footprint = 4
     options: GraphGPSOptions
 
     def __init__(self, features: Widths, options: GraphGPSOptions) -> None:

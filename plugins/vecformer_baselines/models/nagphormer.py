@@ -3,7 +3,7 @@
     Hop2Token:  (x, SX, ..., SᴷX) at the node, through one linear map and a pre-norm transformer
     readout:    z₀ + Σ_k softmax_k(w · [z₀, z_k]) z_k
 
-z₀'s part of that score is the same for each k, so it is left out. Departure: the random-walk encoding stands
+z₀'s part of that score is the same for each k, so it is left out. Departure: a random-walk encoding stands
 in for Laplacian eigenvectors, which mean nothing on another graph.
 """
 
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from vecformer_baselines.parts.edge_attention import attend_along
 from vecformer_baselines.parts.hops import HopEncoder, HopOptions, powers
-from vecformer_baselines.parts.walks import STEPS, return_chances
+from vecformer_baselines.parts.walks import STEPS, WalkOptions, walk_encoding
 from vecformer_cli.core import Batch, Widths
 from vecformer_cli.models.encoders.stack import DepthOptions, HeadOptions, take
 from vecformer_cli.models.features import InputLayer
@@ -24,7 +24,7 @@ from vecformer_cli.ops.sparse import SparsePattern
 WALKS_BY_HOP = "walks_by_hop"
 
 
-class NAGphormerOptions(HopOptions, HeadOptions, DepthOptions):
+class NAGphormerOptions(WalkOptions, HopOptions, HeadOptions, DepthOptions):
     hops: int = Field(3, ge=1, le=64)
     layers: int = Field(1, ge=1, le=256)
     heads: int = Field(4, ge=1)
@@ -61,6 +61,7 @@ class NAGphormer(HopEncoder):
     """A transformer over each node's hop features."""
 
     options_class = NAGphormerOptions
+    footprint = 7
 
     def __init__(self, features: Widths, options: NAGphormerOptions) -> None:
         super().__init__(options, range(options.hops + 1))
@@ -69,12 +70,12 @@ class NAGphormer(HopEncoder):
             Linear(STEPS, self.width),
         )
         self.layers = nn.ModuleList(HopTransformerLayer(options) for _ in range(options.layers))
-        self.heads = options.heads
+        self.heads, self.positions = options.heads, options.positions
         self.norm, self.hop_score = nn.LayerNorm(self.width), nn.Linear(self.width, 1, bias=False)
         self.output = Linear(self.width, self.width)
 
     def prepare(self, graph: Batch) -> dict[str, Tensor]:
-        walks = torch.stack(list(powers(return_chances(graph), graph, self.used[-1])), 1)
+        walks = torch.stack(list(powers(walk_encoding(graph, self.positions), graph, self.used[-1])), 1)
         return super().prepare(graph) | {WALKS_BY_HOP: walks}
 
     def forward(self, batch: Batch, nodes: Tensor | None = None) -> Tensor:

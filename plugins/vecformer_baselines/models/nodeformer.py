@@ -89,6 +89,7 @@ class NodeFormer(NodeVectorModel):
     """Kernelised Gumbel-softmax attention, with the graph as a bias and a loss."""
 
     options_class = NodeFormerOptions
+    footprint = 3
 
     def __init__(self, features: Widths, task: Task, options: NodeFormerOptions) -> None:
         super().__init__(task, options)

@@ -59,6 +59,7 @@ class Polynormer(NodeVectorModel):
     """Gated local attention, then gated global linear attention."""
 
     options_class = PolynormerOptions
+    footprint = 3
     stages: ClassVar[Mapping[str, Stage]] = {
         "pretrain": Stage(trainable=("input.*", "local.*", "classifier.*"), epochs=100, monitor="none"),
         "finetune": Stage(),

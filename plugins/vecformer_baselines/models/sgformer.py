@@ -38,6 +38,7 @@ class SGFormer(Encoder):
     """One global linear attention, mixed with a GCN."""
 
     options_class = SGFormerOptions
+    footprint = 2
     layerwise = False
 
     def __init__(self, features: Widths, options: SGFormerOptions) -> None:

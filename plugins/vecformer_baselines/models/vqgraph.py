@@ -18,7 +18,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from vecformer_baselines.parts.centroids import Centroids
-from vecformer_cli.core import Batch, Output, Stage, Task, Widths
+from vecformer_cli.core import Batch, Output, Stage, Task, VecformerError, Widths
 from vecformer_cli.models.base import Model
 from vecformer_cli.models.encoders.mlp import MLP
 from vecformer_cli.models.encoders.sage import SAGE
@@ -83,6 +83,7 @@ class VQGraph(Model):
     """A perceptron distilled from a GNN's labels and codes."""
 
     options_class = VQGraphOptions
+    footprint = 2
     stages: ClassVar[Mapping[str, Stage]] = {
         "pretrain": Stage(trainable=("teacher.*",), epochs=200, patience=50),
         "finetune": Stage(trainable=("student.*", "classifier.*")),
@@ -132,5 +133,7 @@ class VQGraph(Model):
 
     @torch.no_grad()
     def _lesson(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        if not self.teacher.codebook.shares.any():
+            raise VecformerError("vqgraph's teacher is untrained. Raise --pretrain-epochs.")
         output, closeness = self.teacher.eval()(batch)
         return output.logits, closeness

@@ -103,7 +103,7 @@ class EERM(Objective):
 
     options_class = EERMOptions
     levels = frozenset({"node"})
-    reads_other_nodes = True
+    reads_other_nodes, footprint = True, 3
     usual_variance: Tensor
 
     def __init__(self, model: Model, features: Widths, task: Task, options: EERMOptions) -> None:

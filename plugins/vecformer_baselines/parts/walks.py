@@ -1,20 +1,28 @@
-"""The random-walk encoding (Dwivedi et al., 2022): the chance that a walk is back at its start after k steps.
+"""Positional encodings from random walks. Unlike eigenvectors or node2vec, they mean the same on any graph.
 
-Unlike eigenvectors or node2vec, it means the same on any graph. Node i starts a walk in column i mod PROBES,
-with a random sign. So it is exact in a graph of up to PROBES nodes, and unbiased in a larger one.
+returns:   the chance that a walk is back at its start after k steps (Dwivedi et al., 2022). It sees cycles,
+           and takes a walk from every node of a graph, so it suits small ones.
+retraces:  the k-th root of the chance that a walk goes k steps and comes back the same way, in linear time.
 """
 
-import numpy as np
+from typing import Literal
+
 import torch
 from torch import Tensor
 
-from vecformer_cli.core import Batch
+from vecformer_cli.core import Batch, Options, VecformerError
+from vecformer_cli.models.encoders.neighbours import degrees_with_self_loops
 from vecformer_cli.models.encoders.propagation import neighbour_mean
-from vecformer_cli.models.graphs import graph_spans
+from vecformer_cli.models.graphs import graph_sizes, graph_spans
 
-STEPS, PROBES = 8, 256
+STEPS = 8
 WALKS = "walks"  # its name among a batch's extras
-_PROBES_AT_ONCE = 64
+MOST_NODES_FOR_RETURNS = 10_000
+_STARTS_AT_ONCE = 64  # per graph
+
+
+class WalkOptions(Options):
+    positions: Literal["retraces", "returns"] = "retraces"
 
 
 def place_in_graph(batch: Batch) -> Tensor:
@@ -22,25 +30,32 @@ def place_in_graph(batch: Batch) -> Tensor:
     return torch.arange(len(first), device=first.device) - first
 
 
-def fixed_draws(batch: Batch, stream: int) -> Tensor:
-    """A number in [0, 1) per node, which depends only on its place in its graph, and so not on the batch."""
-    places = place_in_graph(batch)
-    return torch.from_numpy(np.random.RandomState(stream).random_sample(len(places))).to(places.device)[
-        places
-    ]
-
-
-def return_chances(graph: Batch) -> Tensor:
+def walk_encoding(graph: Batch, positions: str) -> Tensor:
     """nodes × STEPS."""
-    return graph.cached_for_edges(_return_chances)
+    return graph.cached_for_edges(_returns if positions == "returns" else _retraces)
 
 
-def _return_chances(graph: Batch) -> Tensor:
-    column, signs = place_in_graph(graph) % PROBES, (fixed_draws(graph, 0) < 0.5).float() * 2 - 1
-    chances = signs.new_zeros(STEPS, len(signs))
-    for columns in torch.arange(int(column.max()) + 1, device=column.device).split(_PROBES_AT_ONCE):
-        starts = walks = (column[:, None] == columns) * signs[:, None]
+def _returns(graph: Batch) -> Tensor:
+    places, largest = place_in_graph(graph), int(graph_sizes(graph).max())
+    if largest > MOST_NODES_FOR_RETURNS:
+        raise VecformerError(
+            f"positions=returns takes quadratic time, and a graph of {largest:,} nodes is past its limit of "
+            f"{MOST_NODES_FOR_RETURNS:,}. Train with --set positions=retraces."
+        )
+    chances = torch.zeros(STEPS, len(places), device=places.device)
+    for some in torch.arange(largest, device=places.device).split(_STARTS_AT_ONCE):
+        starts = walks = (places[:, None] == some).float()
         for step in range(STEPS):
             walks = neighbour_mean(walks, graph)
             chances[step] += (walks * starts).sum(1)
     return chances.T.contiguous()
+
+
+def _retraces(graph: Batch) -> Tensor:
+    # In float64, as eight steps among hubs fall below what float32 holds.
+    degrees = (degrees_with_self_loops(graph, torch.float64)[:, None] - 1).clamp(min=1)
+    chances, roots = torch.ones_like(degrees), []
+    for step in range(1, STEPS + 1):
+        chances = neighbour_mean(chances / degrees, graph)
+        roots.append(chances ** (1 / step))
+    return torch.cat(roots, 1).float()

@@ -19,6 +19,7 @@ class Objective(nn.Module, Configurable, ABC):
     uses_labels: ClassVar[bool] = True
     needs_environments: ClassVar[bool] = False  # it is then given their number; batches count them from 0
     reads_other_nodes: ClassVar[bool] = False  # than the batch's rows
+    footprint: ClassVar[float] = 1  # how many forward passes it holds at once
 
     def __init__(
         self, model: Model, features: Widths, task: Task, options: Any, environments: int = 0
