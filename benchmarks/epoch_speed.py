@@ -75,15 +75,17 @@ def vecformer_epochs(data_dir: Path, root: Path, peer: Path) -> Iterator[Race]:
             unit="stage-2 epochs",
         )
         yield Race(f"{name}: validation", with_validation / seconds - 1, unit="stage-2 epochs")
-        ours = finetune(
-            "--dataset",
-            name,
-            "--data-dir",
-            data_dir,
-            *(f"--set={key}={value}" for key, value in VECFORMER.items()),
-        )
-        peaks = (run["peak_mb"] - IMPORTS_MB for run in (ours, run_python(peer, root, name, "vecformer", 1)))
-        yield Race(f"{name}: peak memory", next(peaks), next(peaks), "MB")
+
+
+def peak_memory(data_dir: Path, root: Path, peer: Path) -> Iterator[Race]:
+    """Ours is of a whole run: both stages, validation and scoring."""
+    flags = [f"--set={key}={value}" for key, value in VECFORMER.items()]
+    for name in NODE_SETS:
+        ours = finetune("--dataset", name, "--data-dir", data_dir, *flags)["peak_mb"]
+        if ours <= run_python("-c", "print({})")["peak_mb"]:  # a child's peak starts from its parent's
+            raise SystemExit("This process has grown too large to measure others. Run the part memory first.")
+        theirs = run_python(peer, root, name, "vecformer", 1)["peak_mb"]
+        yield Race(f"{name}: peak memory", ours - IMPORTS_MB, theirs - IMPORTS_MB, "MB")
 
 
 def graphtrans_epochs(data_dir: Path, root: Path, peer: Path) -> Iterator[Race]:

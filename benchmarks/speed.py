@@ -28,7 +28,7 @@ def show(races: Iterable[Race]) -> None:
 
 def main(
     data_dir: Annotated[Path, typer.Option(help="A folder of the benchmarks' files.")],
-    parts: str = "vecformer,graphtrans,gnns,floor,graph-verbs,gene-verbs",
+    parts: str = "memory,vecformer,graphtrans,gnns,floor,graph-verbs,gene-verbs",
     peer: Annotated[Path, typer.Option(help="A script like stock_pyg.py.")] = epoch_speed.STOCK_PYG,
     out: Path = RESULTS / "speed.json",
 ) -> None:
@@ -37,6 +37,7 @@ def main(
     with tempfile.TemporaryDirectory() as folder:
         epoch_speed.pyg_root(data_dir, root := Path(folder))
         races = {
+            "memory": epoch_speed.peak_memory(data_dir, root, peer),
             "vecformer": epoch_speed.vecformer_epochs(data_dir, root, peer),
             "graphtrans": epoch_speed.graphtrans_epochs(data_dir, root, peer),
             "gnns": epoch_speed.gnn_epochs(data_dir, root),
