@@ -21,7 +21,7 @@ GNN: dict[str, Any] = {
     "hidden": WIDTH,
     "layers": LAYERS,
     "dropout": DROPOUT,
-    "tuned": False,
+    "tuned": False, "self_weight": False,
     "epochs": 12,
     "patience": 0,
 }

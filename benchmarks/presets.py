@@ -34,7 +34,7 @@ BASELINES = (
     "vqgraph",
 )
 
-SHARED = {"patience": 50}
+SHARED = {"patience": 50, "self_weight": False}  # a model that lacks a setting skips it
 OF_VECFORMER = {"codes": 64, "tokens": 16, "pretrain.epochs": 30}
 HOMOPHILOUS: list[dict[str, Any]] = [
     {"input_dropout": 0.5},

@@ -47,7 +47,7 @@ def _train(order: tuple[Row, int], data_dir: Path, only_valid: bool) -> dict[str
     }
     finetune, start = experiments.finetune, time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
-        result = finetune(out=folder, data_dir=data_dir, settings=given)
+        result = finetune(out=folder, data_dir=data_dir, flags=given)
     metric = "roc_auc" if row.dataset in BY_ROC_AUC else "accuracy"
     return {
         **{"dataset": row.dataset, "model": row.model, "settings": row.settings, "seed": seed},

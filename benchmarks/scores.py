@@ -38,7 +38,7 @@ def line(datasets: Iterable[str], model: str, seeds: int, **settings: Any) -> li
 
 
 def tables() -> dict[str, Table]:
-    gnns = {"vecformer": 10, "gat": 10, "vecformer-paper": 3, "gcn": 3, "sage": 3}
+    gnns = {"vecformer": 10, "gat": 5, "vecformer-paper": 2, "gcn": 3, "sage": 3}
     tuned = winners().get("vecformer", {})
     return {
         "nodes": Table({model: line(NODE_SETS, model, seeds) for model, seeds in gnns.items()}),

@@ -129,6 +129,7 @@ def gene_verbs(source: str, folder: Path) -> Verbs:
 
     def tested() -> tuple[Any, pd.DataFrame]:
         screen = scanpy.read_h5ad(source)
+        screen.X.indptr, screen.X.indices = (each.astype(np.int32) for each in (screen.X.indptr, screen.X.indices))  # illico's type
         scanpy.pp.normalize_total(screen)
         scanpy.pp.log1p(screen)
         tests = illico.asymptotic_wilcoxon(

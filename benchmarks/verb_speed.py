@@ -64,6 +64,8 @@ def graph_verbs(data_dir: Path) -> Iterator[Race]:
                     f"--{key.replace('start_', '').replace('.', '-')}={value}"
                     for key, value in keywords.items()
                 ]
+                if "dataset" in keywords:  # as in the peer
+                    flags, keywords = [*flags, "--set=self_weight=false"], keywords | {"self_weight": False}
                 force = {"force": True} if "out" in keywords else {}
                 yield from _race(
                     f"{name}: {verb}",

@@ -6,7 +6,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import Distribution, EntryPoint, entry_points
 from importlib.util import find_spec
 from typing import Any
 
@@ -27,7 +27,12 @@ def _installed() -> Any:  # its type differs between Python 3.11 and 3.12
 
 
 def package_of(entry: EntryPoint) -> str:
-    return entry.dist.name if entry.dist else entry.module
+    return _name_of(entry.dist) if entry.dist else entry.module
+
+
+@cache
+def _name_of(package: Distribution) -> str:
+    return package.name  # which parses its whole README each time
 
 
 class Registry:

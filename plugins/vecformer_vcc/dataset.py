@@ -34,6 +34,7 @@ class GeneGraphOpener(Opener):
     # Appendix C's, which states no patience. With a few validation perturbations, a longer one selects luck.
     settings: ClassVar[Mapping[str, Any]] = {
         "layers": 2,
+        "self_weight": False,
         "hidden": 128,
         "dropout": 0.2,
         "epochs": 300,

@@ -9,6 +9,9 @@ from typing import Any
 
 from vecformer_cli.models.base import Preset
 
+# What every model starts from in a node task.
+NODE_TASK_DEFAULTS = {"self_weight": True}
+
 # What every model starts from in a graph task, so that none has the better schedule.
 GRAPH_TASK_DEFAULTS = {
     **{"layers": 5, "norm": "batch", "residual": False, "dropout": 0.1},
@@ -42,7 +45,7 @@ _OF_THE_PAPER = ("codes", "tokens", "pretrain.epochs", "residual")
 VECFORMER_PAPER = replace(
     VECFORMER,
     settings={
-        **{"residual": True, "standardise": False, "encoder_skip": False},
+        **{"residual": True, "self_weight": False, "standardise": False, "encoder_skip": False},
         **{"structure_weighting": "uniform", "spread_weight": 0, "loss_share": 1},
     },
     by_dataset={
