@@ -21,7 +21,8 @@ GNN: dict[str, Any] = {
     "hidden": WIDTH,
     "layers": LAYERS,
     "dropout": DROPOUT,
-    "tuned": False, "self_weight": False,
+    "tuned": False,
+    "self_weight": False,
     "epochs": 12,
     "patience": 0,
 }

@@ -1,8 +1,8 @@
 """Each of vecformer's verbs as a plain script on stock PyG, or on scanpy and illico: the peers of speed.py.
 
-    python benchmarks/stock_verbs.py VERB INPUT FOLDER EPOCHS
+    python benchmarks/stock_verbs.py VERB INPUT FOLDER EPOCHS [warm]
 
-It prints JSON with the seconds that the verb took after its imports.
+It prints JSON with the seconds that the verb took after its imports, and with `warm` after a first call.
 """
 
 import json
@@ -129,7 +129,9 @@ def gene_verbs(source: str, folder: Path) -> Verbs:
 
     def tested() -> tuple[Any, pd.DataFrame]:
         screen = scanpy.read_h5ad(source)
-        screen.X.indptr, screen.X.indices = (each.astype(np.int32) for each in (screen.X.indptr, screen.X.indices))  # illico's type
+        screen.X.indptr, screen.X.indices = (
+            each.astype(np.int32) for each in (screen.X.indptr, screen.X.indices)
+        )  # illico's type
         scanpy.pp.normalize_total(screen)
         scanpy.pp.log1p(screen)
         tests = illico.asymptotic_wilcoxon(
@@ -141,7 +143,7 @@ def gene_verbs(source: str, folder: Path) -> Verbs:
 
     def build_graph() -> None:
         screen, tests = tested()
-        genes = screen[screen.obs["target_gene"] == "non-targeting"].T.copy()
+        genes = screen[screen.obs["target_gene"] == "non-targeting"].copy().T
         genes.X = genes.X.toarray()
         scanpy.pp.pca(genes, 128)
         genes.obsm["neighbours"] = np.argpartition(-np.nan_to_num(np.corrcoef(genes.X)), 21)[:, :21]
@@ -153,13 +155,14 @@ def gene_verbs(source: str, folder: Path) -> Verbs:
 
 
 if __name__ == "__main__":
-    verb, source, folder, epochs = sys.argv[1:]
+    verb, source, folder, epochs, *warm = sys.argv[1:]
     verbs = (
         gene_verbs(source, Path(folder))
         if source.endswith(".h5ad")
         else graph_verbs(source, Path(folder), int(epochs))
     )
-    start = time.perf_counter()
-    with redirect_stdout(sys.stderr):
-        verbs[verb]()
+    for _ in range(1 + len(warm)):
+        start = time.perf_counter()
+        with redirect_stdout(sys.stderr):
+            verbs[verb]()
     print(json.dumps({"seconds": time.perf_counter() - start}))

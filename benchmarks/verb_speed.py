@@ -1,7 +1,7 @@
 """Every verb, from the shell and from Python, beside stock_verbs.py. Part of speed.py.
 
-From the shell, each input starts with no compiled kernel on either side. From Python, ours is called in a
-process that has run before, and the peer is timed after its imports.
+From the shell, each input starts with no compiled kernel on either side. From Python, it is the second
+call, except that a peer that trains, which dwarfs its warm-up, is timed once after its imports.
 """
 
 import tempfile
@@ -36,6 +36,8 @@ def _race(
     ours = run_python("-m", "vecformer_cli", *words, "--json", environment=cold)
     theirs = run_python(STOCK_VERBS, *peer, environment=cold | REUSE_MEMORY) if peer else {}
     yield Race(f"{label}, from the shell", ours["wall_seconds"], theirs.get("wall_seconds"))
+    if peer and peer[0] not in ("pretrain", "finetune", "compare", "tune"):
+        theirs = run_python(STOCK_VERBS, *peer, "warm", environment=cold | REUSE_MEMORY)
     if call:
         call()
         start = time.perf_counter()

@@ -158,7 +158,7 @@ def test_sgformers_attention_equals_its_dense_form_in_each_graph(sizes):
 @given(sizes=SIZES)
 def test_a_graphgps_layer_equals_pyg(sizes):
     batch = random_batch(sizes)
-    ours = build("graphgps", batch, attention="full", norm="none", layers=1).encoder
+    ours = build("graphgps", batch, attention="full", norm="none", layers=1, self_weight=False).encoder
     half, theirs = ours.halves[0], GPSConv(WIDTH, GCNConv(WIDTH, WIDTH), heads=4, norm=None).eval()
     maps = half.attention.query, half.attention.key, half.attention.value
     theirs.attn.in_proj_weight.data = torch.cat([each.weight for each in maps])

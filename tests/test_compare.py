@@ -79,7 +79,7 @@ def test_finetune_grows_the_depth_alone_and_the_run_opens_again(cli, graph):
     flags = ["--model", "gcn", "--hidden", 10, "--params", "3k", "--grow", "depth", "--epochs", 1]
     result = cli.json("finetune", "--dataset", graph, *flags)
     encoder = json.loads(Path(result["run"], "run.json").read_text())["settings"]["encoder"]
-    assert (encoder["hidden"], encoder["layers"], result["params"]) == (10, 22, 13 * 10 + 22 * 130 + 33)
+    assert (encoder["hidden"], encoder["layers"], result["params"]) == (10, 12, 13 * 10 + 12 * 230 + 33)
     assert cli.json("evaluate", result["run"]) == result
 
 

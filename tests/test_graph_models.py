@@ -93,7 +93,10 @@ def test_gin_equals_pygs_gin_and_gine(edge_features):
     x, edges, edge_attr = torch.randn(9, 4, requires_grad=True), torch.randint(9, (2, 30)), torch.randn(30, 3)
     theirs = (GINEConv if edge_features else GINConv)(ours.convolutions[0].mlp, eps=0.3)
     extra = [ours.edge_inputs[0](edge_attr)] if edge_features else []
-    got, expected = ours(Batch(x, edges, edge_attr=edge_attr)), theirs(ours.input(x), edges, *extra).relu()
+    got, expected = (
+        ours(Batch(x, edges, edge_attr=edge_attr)),
+        theirs(ours.input(Batch(x, edges)), edges, *extra).relu(),
+    )
     assert_close(got, expected)
     assert_close(*(torch.autograd.grad(out.sum(), [x, *theirs.parameters()]) for out in (got, expected)))
 
@@ -107,7 +110,7 @@ def test_gcn_normalises_messages_with_edge_features_by_their_senders_degree():
     nn.init.zeros_(ours.edge_inputs[0].bias)
     x, edges = torch.randn(9, 4), (torch.rand(9, 9) < 0.3).fill_diagonal_(False).nonzero().T
     got = ours(Batch(x, edges, edge_attr=torch.zeros(edges.shape[1], 3)))
-    assert_close(got, theirs(ours.input(x), edges).relu(), atol=1e-4, rtol=1e-5)
+    assert_close(got, theirs(ours.input(Batch(x, edges)), edges).relu(), atol=1e-4, rtol=1e-5)
     assert not torch.allclose(got, ours(Batch(x, edges, edge_attr=torch.ones(edges.shape[1], 3))))
 
 

@@ -14,7 +14,12 @@ from vecformer_cli.datasets.encoding import EncodingOptions
 from vecformer_cli.experiments.settings import Layer, Settings
 from vecformer_cli.models.base import Encoder, EncoderReadout, Model, Preset, Readout
 from vecformer_cli.models.budget import Grow, parse_budget
-from vecformer_cli.models.presets import BATCHED_DEFAULTS, GRAPH_TASK_DEFAULTS, NODE_TASK_DEFAULTS, WHOLE_GRAPH_DEFAULTS
+from vecformer_cli.models.presets import (
+    BATCHED_DEFAULTS,
+    GRAPH_TASK_DEFAULTS,
+    NODE_TASK_DEFAULTS,
+    WHOLE_GRAPH_DEFAULTS,
+)
 from vecformer_cli.training.batches import BatchSource, NodeBatchOptions
 from vecformer_cli.training.calibration import CalibrationOptions
 from vecformer_cli.training.loop import reseed

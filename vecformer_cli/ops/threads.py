@@ -27,16 +27,15 @@ def in_threads(work: Callable[[slice], T], size: int, block: int = 1) -> list[T]
     if not _open_mp_parallel:
         with ThreadPoolExecutor(threads) as pool:
             return list(pool.map(work, ranges))
-    waiting, results, faults = list(enumerate(ranges)), {}, []
+    waiting, results, faults = enumerate(ranges), {}, []
 
     def take_turns(_: object) -> None:
         try:
-            for number, part in iter(waiting.pop, None):
+            for number, part in waiting:
                 results[number] = work(part)
         except BaseException as fault:  # ctypes would print it and go on
             faults.append(fault)
 
-    waiting[:0] = [None] * torch.get_num_threads()  # type: ignore[list-item]  # one ends each thread's turns
     _open_mp_parallel(_Task(take_turns), None, torch.get_num_threads(), 0)
     if faults:
         raise faults[0]
