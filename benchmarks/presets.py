@@ -50,6 +50,8 @@ HETEROPHILOUS: list[dict[str, Any]] = [
     {"norm": "batch", "layers": 4, "dropout": 0.7, "lr": 0.01, "patience": 100},
     {"input_dropout": 0.5, "self_weight": True, "weight_decay": 0.003},
 ]
+_FOR_PUBMED = {"input_dropout": 0.15, "self_weight": True, "weight_decay": 0.003, "dropout": 0.5}
+PUBMED: list[dict[str, Any]] = [HOMOPHILOUS[2], _FOR_PUBMED, _FOR_PUBMED | {"lr": 0.002, "hidden": 256}]
 SHIFTED: list[dict[str, Any]] = [{}, {"input_dropout": 0.3}, {"layers": 3}]
 OF_OWN_GRAPHS: list[dict[str, Any]] = [{"self_weight": True, "layers": 3, "dropout": 0.1}, *HOMOPHILOUS[1:3]]
 OF_BASELINES: list[dict[str, Any]] = [
@@ -58,7 +60,8 @@ OF_BASELINES: list[dict[str, Any]] = [
 ]
 # The datasets, the models, the candidates and the number of seeds.
 SEARCHES = [
-    (("pubmed", "computers", "photo", "cs", "physics"), GNNS, HOMOPHILOUS, 1),
+    (("pubmed",), GNNS, PUBMED, 2),
+    (("computers", "photo", "cs", "physics"), GNNS, HOMOPHILOUS, 1),
     (("chameleon", "squirrel"), (*GNNS, "vecformer-gcn"), HETEROPHILOUS, 3),
     (("cora-ood", "citeseer-ood"), GNNS[:2], SHIFTED, 1),
     (("chameleon",), BASELINES, OF_BASELINES, 3),
