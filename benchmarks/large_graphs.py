@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import typer
-from measure import RESULTS, REUSE_MEMORY, finetune, machine, run_python
+from measure import PLAIN, RESULTS, REUSE_MEMORY, finetune, machine, run_python
 
 HERE, OUT = Path(__file__).parent, RESULTS / "large_graphs.jsonl"
 WIDTH, BATCH_SIZE = 256, 100_000
@@ -36,7 +36,7 @@ def costs(result: dict[str, Any]) -> dict[str, Any]:
 
 @app.command()
 def amazon2m_size(batching: str = "partitions,sampled") -> None:
-    """An epoch of each stage with the default model, and a prediction for every node."""
+    """An epoch of each stage of VecFormer, and a prediction for every node."""
     with tempfile.TemporaryDirectory() as folder:
         graph = Path(folder, "graph")
         made = run_python(HERE / "generated_graph.py", graph, own_memory=True)
@@ -44,7 +44,7 @@ def amazon2m_size(batching: str = "partitions,sampled") -> None:
 
         def train_and_predict(way: str) -> dict[str, Any]:
             run, flags = Path(folder, way), ("--batching", way, "--pretrain-epochs", 1, "--epochs", 1)
-            trained = vecformer("finetune", "--dataset", graph, *flags, "--out", run, "--json")
+            trained = vecformer("finetune", "--dataset", graph, *flags, *PLAIN, "--out", run, "--json")
             predicted = vecformer("predict", run, "--out", run / "predictions.parquet", "--json")
             return {
                 "finetune": costs(trained),
@@ -80,6 +80,7 @@ def growth() -> None:
                 "--dataset",
                 graph,
                 *flags,
+                *PLAIN,
                 "--set",
                 "monitor=none",
                 "--out",
@@ -99,7 +100,7 @@ def growth() -> None:
 
 @app.command()
 def sampled_accuracy(data_dir: Path = typer.Option(), seeds: int = 3) -> None:  # noqa: B008
-    """github_musae with default settings, whole and sampled."""
+    """github_musae, whole and sampled."""
     files = {"nodes": "target.csv", "edges": "edges.csv", "features": "features.json"}
     flags = [
         word
@@ -108,7 +109,9 @@ def sampled_accuracy(data_dir: Path = typer.Option(), seeds: int = 3) -> None:  
     ]
 
     def scores(way: str, seed: int) -> dict[str, Any]:
-        result = finetune(*flags, "--id", "id", "--label", "ml_target", "--batching", way, "--seed", seed)
+        result = finetune(
+            *flags, *PLAIN, "--id", "id", "--label", "ml_target", "--batching", way, "--seed", seed
+        )
         return {key: result[key] for key in ("metrics", "epochs")}
 
     for seed in range(seeds):

@@ -18,6 +18,15 @@ import psutil
 RESULTS = Path(__file__).parent / "results"
 REUSE_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}  # a peer's best case in time
 
+# The plain model in fp32, with which the large graphs and the tables are measured.
+PLAIN = (
+    "--precision=fp32",
+    "--lr=0.002",
+    "--set=self_weight=false",
+    "--set=averaging=0",
+    "--set=loss_share=1",
+)
+
 
 class Race(NamedTuple):
     """Our cost beside a peer's, from the same run."""

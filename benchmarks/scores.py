@@ -91,6 +91,7 @@ def tables() -> dict[str, Table]:
                 )
             }
         ),
+        "graphs": Table({"graphtrans-gcn": line(["nci1"], "graphtrans-gcn", 3, precision="fp32")}),
         "twitch": Table(
             {model: line(["twitch"], model, 2) for model in ("vecformer", "gat")},
             ("test", "ood-es", "ood-fr", "ood-en"),

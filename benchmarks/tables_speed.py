@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import scipy.sparse as sp
 import typer
-from measure import RESULTS, finetune, machine
+from measure import PLAIN, RESULTS, finetune, machine
 
 from vecformer_cli.datasets.encoding import EncodingOptions, FeatureEncoding
 from vecformer_cli.datasets.tabular.loader import Tables
@@ -67,7 +67,7 @@ def main(data_dir: Annotated[Path, typer.Option(help="A folder that holds github
         for word in (f"--{flag}", data_dir / f"github_musae/musae_git_{end}")
     ]
     # First, as a child's peak memory counts from that of this process.
-    result = finetune(*flags, "--id", "id", "--label", "ml_target")
+    result = finetune(*flags, *PLAIN, "--id", "id", "--label", "ml_target")
     kept = {key: result[key] for key in ("wall_seconds", "peak_mb", "stages")} | {
         "test": result["metrics"]["test"]
     }

@@ -35,6 +35,7 @@ class GeneGraphOpener(Opener):
     settings: ClassVar[Mapping[str, Any]] = {
         "layers": 2,
         "self_weight": False,
+        "loss_share": 1,
         "hidden": 128,
         "dropout": 0.2,
         "epochs": 300,
