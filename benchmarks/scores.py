@@ -38,7 +38,7 @@ def line(datasets: Iterable[str], model: str, seeds: int, **settings: Any) -> li
 
 
 def tables() -> dict[str, Table]:
-    gnns = {"vecformer": 10, "gat": 3, "vecformer-paper": 1, "gcn": 3, "sage": 3}
+    gnns = {"vecformer": 10, "gat": 3, "vecformer-paper": 3, "gcn": 3, "sage": 3}
     tuned = winners().get("vecformer", {})
     return {
         "nodes": Table({model: line(NODE_SETS, model, seeds) for model, seeds in gnns.items()}),
@@ -93,16 +93,16 @@ def tables() -> dict[str, Table]:
         ),
         "graphs": Table({"graphtrans-gcn": line(["nci1"], "graphtrans-gcn", 3, precision="fp32")}),
         "twitch": Table(
-            {model: line(["twitch"], model, 2) for model in ("vecformer", "gat")},
+            {model: line(["twitch"], model, 3) for model in ("vecformer", "gat")},
             ("test", "ood-es", "ood-fr", "ood-en"),
         ),
         "defaults": Table(
             {
                 "tuned": [
-                    *line(NODE_SETS, "vecformer", 1),
-                    *(Row(name, "vecformer", range(1), tuned.get(name, {})) for name in OWN_GRAPHS),
+                    *line(NODE_SETS, "vecformer", 3),
+                    *(Row(name, "vecformer", range(3), tuned.get(name, {})) for name in OWN_GRAPHS),
                 ],
-                "untuned": line((*NODE_SETS, *OWN_GRAPHS), "vecformer", 1, tuned=False),
+                "untuned": line((*NODE_SETS, *OWN_GRAPHS), "vecformer", 3, tuned=False),
             }
         ),
     }
