@@ -11,7 +11,7 @@ import numpy as np
 from vecformer_cli.ops.jit import kernel
 from vecformer_cli.ops.scalars import exp, kept, narrow, widen
 
-LONGEST = 256  # beyond this, torch's batched products are as fast
+LONGEST = 256  # keys in a sequence. The weights of one head then stay in the cache.
 
 
 @kernel
@@ -58,6 +58,12 @@ def _weights(q: np.ndarray, k: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def _first_place(first_query: int, heads: int, head: int, weights: np.ndarray) -> int:
+    """Where these weights start in dropout's stream. Both passes must agree, and no two blocks overlap."""
+    return first_query * heads * LONGEST + head * weights.size
+
+
+@kernel
 def _dropped(weights: np.ndarray, first_place: int, key: Any) -> np.ndarray:
     out = np.empty_like(weights)
     source, target = weights.reshape(-1), out.reshape(-1)
@@ -82,7 +88,7 @@ def forward(
         own, all_ = slice(queries[sequence], queries[sequence + 1]), slice(keys[sequence], keys[sequence + 1])
         for head in range(heads):
             weights = _weights(_load(q[own], head, width), _load(k[all_], head, width))
-            first_place = own.start * heads * LONGEST + head * weights.size
+            first_place = _first_place(own.start, heads, head, weights)
             _store(out[own], head, _dropped(weights, first_place, key).T @ _load(v[all_], head, width))
 
 
@@ -106,7 +112,7 @@ def backward(
         for head in range(heads):
             own_q, own_k = _load(q[own], head, width), _load(k[all_], head, width)
             weights, upstream = _weights(own_q, own_k), _load(grad[own], head, width)
-            first_place = own.start * heads * LONGEST + head * weights.size
+            first_place = _first_place(own.start, heads, head, weights)
             _store(grad_v[all_], head, _dropped(weights, first_place, key) @ upstream)
             of_scores = _dropped(_load(v[all_], head, width) @ upstream.T, first_place, key)
             expected, scale = np.zeros(len(own_q), np.float32), np.float32(width**-0.5)
