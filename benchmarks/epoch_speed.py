@@ -21,6 +21,7 @@ GNN: dict[str, Any] = {
     "hidden": WIDTH,
     "layers": LAYERS,
     "dropout": DROPOUT,
+    "input_dropout": 0,
     "tuned": False,
     "self_weight": False,
     "epochs": 12,

@@ -24,6 +24,8 @@ PLAIN = (
     "--lr=0.002",
     "--set=self_weight=false",
     "--set=averaging=0",
+    "--set=input_dropout=0",
+    "--set=weight_decay=0.0005",
     "--set=loss_share=1",
 )
 

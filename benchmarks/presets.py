@@ -34,7 +34,8 @@ BASELINES = (
     "vqgraph",
 )
 
-SHARED = {"patience": 50, "self_weight": False}  # a model that lacks a setting skips it
+# A model that lacks a setting skips it.
+SHARED = {"patience": 50, "self_weight": False, "input_dropout": 0, "weight_decay": 5e-4}
 OF_VECFORMER = {"codes": 64, "tokens": 16, "pretrain.epochs": 30}
 HOMOPHILOUS: list[dict[str, Any]] = [
     {"input_dropout": 0.5},

@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 from measure import RESULTS
-from presets import BASELINES, winners
+from presets import BASELINES, OF_VECFORMER, winners
 from score_book import OWN_GRAPHS, Row, ScoreBook
 
 FIXED = ("computers", "photo", "cs", "physics")
@@ -26,15 +26,44 @@ METHODS = (
     *(f"gat+{name}" for name in ("irm", "coral", "dann", "groupdro", "mixup", "srgnn", "eerm")),
     "canet",
 )
+SMALL_SETS = ("citeseer", "photo", "chameleon")
+ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "vecformer": ("vecformer", {}),
+    "no stage 1": ("vecformer", {"pretrain.epochs": 0}),
+    "no token attention": ("vecformer", {"token_attention": False}),
+    "one codebook": ("vecformer", {"codebooks": 1}),
+    "hard quantisation": ("vecformer", {"quantisation": "hard"}),
+    "its encoder alone": ("vecformer", {"readout": "linear"}),
+    "gcn": ("gcn", {}),
+}
+EXTRAS: dict[str, dict[str, Any]] = {
+    "as it is": {},
+    "edge_dropout=0.3": {"edge_dropout": 0.3},
+    "label_input=0.5": {"label_input": 0.5},
+}
 
 
 class Table(NamedTuple):
     lines: Mapping[str, list[Row]]  # by label: one row per dataset
     splits: tuple[str, ...] = ("test",)  # of each dataset, those that it has
+    paired: bool = False  # whether lines show their difference from the first, seed by seed
 
 
 def line(datasets: Iterable[str], model: str, seeds: int, **settings: Any) -> list[Row]:
     return [Row(dataset, model, range(seeds), settings) for dataset in datasets]
+
+
+def on_small_sets(model: str, **settings: Any) -> list[Row]:
+    """CiteSeer has no tuned preset, so it borrows the sizes and the patience of the others'."""
+    borrowed = {"patience": 50} | (OF_VECFORMER if model == "vecformer" else {})
+    return [
+        Row(name, model, range(5), (borrowed if name == "citeseer" else {}) | settings) for name in SMALL_SETS
+    ]
+
+
+def ablation(**split: str) -> Table:
+    lines = {label: on_small_sets(model, **changes, **split) for label, (model, changes) in ABLATIONS.items()}
+    return Table(lines, paired=True)
 
 
 def tables() -> dict[str, Table]:
@@ -105,19 +134,40 @@ def tables() -> dict[str, Table]:
                 "untuned": line((*NODE_SETS, *OWN_GRAPHS), "vecformer", 3, tuned=False),
             }
         ),
+        "ablation": ablation(),
+        "ablation-20": ablation(split="20-per-class"),
+        "ablation-5": ablation(split="5-per-class"),
+        **{
+            f"extras-{model}": Table(
+                {label: on_small_sets(model, **changes) for label, changes in EXTRAS.items()}, paired=True
+            )
+            for model in ("vecformer", "gcn")
+        },
     }
 
 
+def _cell(values: list[float], baseline: list[float] | None) -> str:
+    if baseline is None:
+        return f"{mean(values):.2f}" + (f" ± {stdev(values):.2f}" if len(values) > 1 else "")
+    gains = [own - other for own, other in zip(values, baseline, strict=False)]
+    return f"{mean(gains):+.2f} ({stdev(gains) / len(gains) ** 0.5:.2f})" if len(gains) > 1 else ""
+
+
 def as_markdown(table: Table, book: ScoreBook) -> str:
+    """Mean ± sd, or in a paired table the mean difference with its standard error."""
     cells: dict[str, dict[str, str]] = {label: {} for label in table.lines}
+    first: dict[str, list[float]] = {}
     for label, rows in table.lines.items():
         for row in rows:
             scores, wanted = book.scores(row), len(list(row.seeds))
             for split in (split for split in table.splits if scores and split in scores[0]):
-                values = [each[split] for each in scores]
-                text = f"{mean(values):.2f}" + (f" ± {stdev(values):.2f}" if len(values) > 1 else "")
-                title = row.dataset + f" {split}" * (len(table.splits) > 1)
+                values, title = (
+                    [each[split] for each in scores],
+                    row.dataset + f" {split}" * (len(table.splits) > 1),
+                )
+                text = _cell(values, first.get(title) if table.paired else None)
                 cells[label][title] = text + f" ({len(values)} of {wanted} seeds)" * (len(values) < wanted)
+                first.setdefault(title, values)
     titles = list(dict.fromkeys(chain(*cells.values())))
     body = [[label, *(row.get(title, "") for title in titles)] for label, row in cells.items()]
     lines = ["| " + " | ".join(each) + " |" for each in (["", *titles], *body)]

@@ -139,9 +139,7 @@ class Batch:
     extras: dict[str, Tensor] = field(default_factory=dict)  # what `Model.prepare` adds
     prior: Prior | None = None
     # In a part of a large graph. Its edges are then sorted by target, and none is a self-loop.
-    reach: list[tuple[int, int]] | None = (
-        None  # per layer from the last: the first nodes and edges that it needs
-    )
+    reach: list[tuple[int, int]] | None = None  # per layer from the last: the nodes and edges that it needs
     degrees: Tensor | None = None  # the weight of all edges into each node, those left out included
     core: Batch | None = None  # the rows alone with some of their edges, if other nodes lack neighbours
     encoded: Tensor | None = None  # the encoder's output, if it was computed layer by layer
@@ -211,5 +209,7 @@ class Stage(Options):
     schedule: Literal["constant", "cosine"] = "constant"
     """`cosine` lowers the rate each epoch, towards 0 at the epoch limit."""
     weight_decay: float = Field(5e-4, ge=0, le=1e30)
+    edge_dropout: float = Field(0, ge=0, lt=1)
+    """Each training step leaves out this share of the edges."""
     averaging: float = Field(0, ge=0, lt=1)
     """What is validated and kept is a moving average of the weights, which keeps this share each epoch."""

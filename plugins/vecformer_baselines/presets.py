@@ -28,5 +28,7 @@ VQGRAPH = Preset(whole=VQGraph, by_dataset=TUNED["vqgraph"])
 _CITATIONS = {"hidden": 64, "lr": 0.01, "weight_decay": 0, "dropout": 0.2, "temperature": 3}
 _TWITCH = _CITATIONS | {"weight_decay": 5e-5, "dropout": 0, "input_dropout": 0, "temperature": 2}
 CANET = Preset(
-    whole=CaNet, by_dataset={"cora-ood": _CITATIONS, "citeseer-ood": _CITATIONS, "twitch": _TWITCH}
+    whole=CaNet,
+    settings={"input_dropout": 0.2},
+    by_dataset={"cora-ood": _CITATIONS, "citeseer-ood": _CITATIONS, "twitch": _TWITCH},
 )

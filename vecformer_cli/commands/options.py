@@ -26,7 +26,7 @@ Split = Annotated[
     str | None,
     option(
         DATA,
-        "A name, 5-fold, degree, pagerank, locality, an .npz file, COL, time:COL or group:COL.",
+        "A name, 5-fold, 20-per-class, degree, pagerank, locality, an .npz file, COL, time:COL or group:COL.",
         metavar="NAME|FILE|COL",
     ),
 ]

@@ -9,7 +9,7 @@ from vecformer_cli.commands.console import note, print_json, stdout
 
 def report(
     folder: Annotated[
-        Path, typer.Argument(help="A run, or the folder that compare named.", metavar="RUN|DIR")
+        Path, typer.Argument(help="A run, a comparison, or a folder of runs.", metavar="RUN|DIR")
     ],
     out: Annotated[
         Path | None, typer.Option(help="Default: report.html in that folder.", metavar="FILE")
@@ -17,7 +17,7 @@ def report(
     force: Annotated[bool, typer.Option("--force", help="Replace the file at --out.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Write one self-contained HTML page about a run or a comparison."""
+    """Write one self-contained HTML page about a run, a comparison or a folder of runs."""
     from vecformer_cli import experiments
 
     page = experiments.report(folder, out=out, force=force)

@@ -87,6 +87,7 @@ class Dataset:
     rules: Mapping[str, Rule] = field(default_factory=dict)  # simple ones, scored beside every model
     ids: Any = None  # what the user calls each row, as an Arrow array; by default its number
     settled: Mapping[str, Any] = field(default_factory=dict)  # options that the loader had to guess
+    columns: int = 0  # of features, with a category as one, if `graph.x` does not show that
     folds: int = 0  # if it has so few rows that a comparison should cross-validate
 
     @property
@@ -109,15 +110,20 @@ class Dataset:
 
     def fingerprint(self) -> str:
         """A digest of the features, edges and labels that training sees."""
-        x = self.graph.x
-        features = (x.crow_indices(), x.col_indices(), x.values()) if x.is_sparse_csr else (x,)
-        digest = hashlib.sha256(str(tuple(x.shape)).encode())
         others = (value for key, value in sorted(self.graph.items()) if key != "x" and torch.is_tensor(value))
-        for tensor in (*features, *others):
-            digest.update(tensor.contiguous().numpy().data)
+        digest = digest_of(self.graph.x, *others)
         digest.update(json.dumps(self.feature_names).encode())
         digest.update(self.fitted_features.digest() if self.fitted_features else b"")
         return digest.hexdigest()
+
+
+def digest_of(x: Tensor, *others: Tensor) -> Any:
+    """A SHA-256 of dense or sparse features, and of dense tensors."""
+    features = (x.crow_indices(), x.col_indices(), x.values()) if x.is_sparse_csr else (x,)
+    digest = hashlib.sha256(str(tuple(x.shape)).encode())
+    for tensor in (*features, *others):
+        digest.update(tensor.contiguous().numpy().data)
+    return digest
 
 
 def is_labelled(y: Tensor) -> Tensor:
@@ -135,6 +141,11 @@ class Purpose(NamedTuple):
     split: str | None = None  # the one asked for
     task: Task | None = None  # that of the trained run which will read the data
     reads_labels: bool = True
+
+    @property
+    def to_predict(self) -> Task | None:
+        """The task, if the data is only to be predicted, so that it need have no labels."""
+        return None if self.reads_labels else self.task
 
 
 class Loader(Configurable, ABC):

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from vecformer_cli.core import Options, VecformerError, Widths
 from vecformer_cli.datasets.base import Dataset, Split
 from vecformer_cli.datasets.drift import describe_drift, profile_of
 from vecformer_cli.datasets.fields import Graph
-from vecformer_cli.ops.sparse import csr_tensor
+from vecformer_cli.datasets.label_input import classes_of_nodes, known_labels, with_label_columns
+from vecformer_cli.ops.sparse import csr_tensor, with_values
 from vecformer_cli.ops.spill import BLOCK_ROWS, large_empty
 
 ColumnNames = Mapping[str, Sequence[str]]
@@ -20,6 +22,8 @@ ColumnNames = Mapping[str, Sequence[str]]
 
 class EncodingOptions(Options):
     scale: Literal["max", "rms", "none"] = "max"
+    label_input: float = Field(0, ge=0, lt=1)
+    """Above 0, the training labels are features too. Each step shows this share, and learns from the rest."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,15 @@ class FeatureEncoding:
     profile: Tensor  # of the graph before it is divided, to measure drift from
     names: ColumnNames
     fitted: Any = None  # by the dataset's `fitted_features`
+    label_columns: int = 0  # with `label_input`, as is the next
+    known_labels: Tensor = field(default_factory=lambda: torch.zeros(2, 0, dtype=torch.long))
 
     @classmethod
     def fit(cls, dataset: Dataset, split: Split, options: EncodingOptions) -> Self:
-        """In a node task, on the whole graph. In a graph task, on the training graphs."""
+        """In a node task, on the whole graph. In a graph task, on the training graphs.
+
+        What it takes from the labels is left to `with_labels`, as a pretrained run's encoding meets new ones.
+        """
         graph, fitted = dataset.graph, None
         if dataset.fitted_features:
             fitted = dataset.fitted_features.fit(split)
@@ -52,24 +61,37 @@ class FeatureEncoding:
         return cls(
             column_divisors(graph.x, seen, options.scale),
             for_edges,
-            label_moments(dataset, split),
+            torch.zeros(0),
             profile_of(graph),
             dataset.feature_names,
             fitted,
+            _label_columns(dataset) if options.label_input else 0,
         )
+
+    def with_labels(self, dataset: Dataset, split: Split) -> Self:
+        if not self.label_columns:
+            return replace(self, label_moments=_label_moments(dataset, split))
+        known = known_labels(self._with_features(dataset.graph, dataset), split["train"])
+        return replace(self, label_columns=_label_columns(dataset), known_labels=known)
 
     @property
     def features(self) -> Widths:
-        return Widths(len(self.node_divisors), len(self.edge_divisors))
+        return Widths(len(self.node_divisors) + self.label_columns, len(self.edge_divisors))
+
+    def _with_features(self, graph: Graph, dataset: Dataset) -> Graph:
+        if (dataset.fitted_features is None) != (self.fitted is None):
+            raise VecformerError("The run was trained on another kind of data. Give it data of its own kind.")
+        return dataset.fitted_features.apply(graph, self.fitted) if dataset.fitted_features else graph
 
     def apply(self, graph: Graph, dataset: Dataset) -> Graph:
         """`graph` is one of the dataset's."""
-        if (dataset.fitted_features is None) != (self.fitted is None):
-            raise VecformerError("The run was trained on another kind of data. Give it data of its own kind.")
-        if dataset.fitted_features:
-            graph = dataset.fitted_features.apply(graph, self.fitted)
+        graph = self._with_features(graph, dataset)
         encoded, names = copy(graph), dataset.feature_names
         encoded.x = self._encode("node", graph.x, self.node_divisors, names)
+        if self.label_columns:
+            encoded.known_class = classes_of_nodes(graph, self.known_labels)
+            encoded.x = with_label_columns(encoded.x, encoded.known_class, self.label_columns)
+            encoded.label_columns = self.label_columns
         edge_attr = graph.edge_attr if "edge_attr" in graph else torch.zeros(graph.num_edges, 0)
         edge_attr = self._encode("edge", edge_attr, self.edge_divisors, names)
         encoded.edge_attr = edge_attr if edge_attr.shape[1] else None
@@ -77,12 +99,16 @@ class FeatureEncoding:
             encoded.y = ((graph.y - self.label_moments[0]) / self.label_moments[1]).float()
         return encoded
 
+    def knows_no_label_in(self, encoded: Graph) -> bool:
+        """Although the run was trained to read some."""
+        return bool(self.known_labels.numel()) and bool((encoded.known_class < 0).all())
+
     def in_label_units(self, values: Tensor) -> Tensor:
         return values * self.label_moments[1] + self.label_moments[0] if len(self.label_moments) else values
 
     def drift(self, encoded: Graph) -> list[str]:
         """How a graph that `apply` returned differs from the training one."""
-        profile = profile_of(encoded)
+        profile = profile_of(encoded)[:, [*range(len(self.node_divisors)), -1]]  # without the labels' columns
         profile[1:, :-1] *= self.node_divisors
         return describe_drift(
             self.profile,
@@ -104,11 +130,16 @@ class FeatureEncoding:
                 if x.dtype == torch.float32
                 else x.float() / divisors
             )
-        values = x.values().float() / divisors[x.col_indices()]
-        return csr_tensor(x.crow_indices(), x.col_indices(), values, x.shape)
+        return with_values(x, x.values().float() / divisors[x.col_indices()])
 
 
-def label_moments(dataset: Dataset, split: Split) -> Tensor:
+def _label_columns(dataset: Dataset) -> int:
+    if dataset.task.level != "node" or not dataset.task.has_classes:
+        raise VecformerError("label_input needs a class for each node, which this data lacks. Leave it out.")
+    return len(dataset.task.outputs)
+
+
+def _label_moments(dataset: Dataset, split: Split) -> Tensor:
     if dataset.task.kind != "regression":
         return torch.zeros(0)
     y = dataset.graph.y[split["train"]].double()

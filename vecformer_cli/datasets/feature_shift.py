@@ -22,14 +22,10 @@ from vecformer_cli.datasets.planetoid import open_planetoid
 from vecformer_cli.datasets.splits import random_split
 
 ENVIRONMENTS, SEEN_IN_TRAINING, COLUMNS, NOISE = 6, 3, 10, 0.1
-STRICT_TIES = (
-    0.95,
-    0.85,
-    0.75,
-    0,
-    0,
-    0,
-)  # per environment, the share of nodes whose columns follow the label
+# Per environment, the share of nodes whose columns follow the label.
+STRICT_TIES = (0.95, 0.85, 0.75, 0, 0, 0)
+# Input dropout would weaken the few generated columns, whose shift is what these sets measure.
+_PLAIN = {"input_dropout": 0, "weight_decay": 5e-4}
 
 
 class ShiftOptions(Options):
@@ -42,7 +38,7 @@ class FeatureShift(Loader):
     options_class = ShiftOptions
     # Scaled by their maximum, the ten dense columns outweigh the sparse words, and their shift with them.
     # All three were chosen on validation nodes.
-    settings: ClassVar = {"scale": "rms", "dropout": 0.5, "lr": 0.005}
+    settings: ClassVar = _PLAIN | {"scale": "rms", "dropout": 0.5, "lr": 0.005}
 
     def load(self, seed: int) -> Dataset:
         words, edges, labels = open_planetoid(self.name.partition("-")[0], self.data_dir)
@@ -72,7 +68,7 @@ class FeatureShift(Loader):
 class StrictShift(FeatureShift):
     """The same, split by original node, with spurious features that mislead in the held-out copies."""
 
-    settings: ClassVar = {}
+    settings: ClassVar = _PLAIN
 
 
 def class_hints(labels: np.ndarray, seed: int) -> np.ndarray:

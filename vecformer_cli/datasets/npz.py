@@ -50,10 +50,10 @@ class NpzOpener(Opener):
         path = Path(self.name)
         with reading(path, "A graph file holds node_features, node_labels and edges."):
             arrays = read_npz(path, _ARRAYS)
-            if self.purpose.task and not self.purpose.reads_labels:
+            if task := self.purpose.to_predict:
                 features, edges = _features_and_edges(arrays)
-                y = no_labels(self.purpose.task, features.shape[0]).numpy()
-                return Dataset(self.purpose.task, make_graph(features, edges, y), {})
+                y = no_labels(task, features.shape[0]).numpy()
+                return Dataset(task, make_graph(features, edges, y), {})
             return _dataset(arrays, seed)
 
 

@@ -126,8 +126,8 @@ def converted_nodes(name: str, folder: Folder) -> tuple[Task, Graph]:
 
 class _OgbFolder(Opener):
     def _labels(self, rows: int) -> tuple[Task, np.ndarray]:
-        if self.purpose.task and not self.purpose.reads_labels:
-            return self.purpose.task, no_labels(self.purpose.task, rows).numpy()
+        if task := self.purpose.to_predict:
+            return task, no_labels(task, rows).numpy()
         return _task(read_part(Path(self.name), f"raw/{self.level}-label", np.float32), self.level)
 
     def _dataset(self, task: Task, graph: Graph, seed: int) -> Dataset:
@@ -156,8 +156,8 @@ class OgbNodes(_OgbFolder):
         folder = Path(self.name)
         with reading(folder, "Mend its files."):
             task, graph = converted_nodes(folder.name, folder)
-            if self.purpose.task and not self.purpose.reads_labels:
-                task, graph.y = self.purpose.task, no_labels(self.purpose.task, len(graph.x))
+            if wanted := self.purpose.to_predict:
+                task, graph.y = wanted, no_labels(wanted, len(graph.x))
             return self._dataset(task, graph, seed)
 
 

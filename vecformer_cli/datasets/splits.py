@@ -19,6 +19,7 @@ from vecformer_cli.datasets.shifts import SHIFTED, SHIFTS, shifted_sides
 from vecformer_cli.files import reading
 
 PARTS = ("train", "valid", "test")
+VALID_PER_CLASS = 30  # beside few training labels, as in Shchur et al. (2018)
 _OTHER_SPELLINGS = {"val": "valid", "validation": "valid"}
 
 
@@ -64,6 +65,25 @@ def cross_validation_split(graph: Graph, folds: int, seed: int) -> Split:
     return _cut(rows, (places - stop) % count, rest - max(1, round(rest / 5)), rest)
 
 
+def few_label_split(dataset: Dataset, per_class: int, seed: int) -> Split:
+    """Of each class, that many train. Up to half of the others validate, and the rest test."""
+    task, graph, flag = dataset.task, dataset.graph, f"--split {per_class}-per-class"
+    if not task.has_classes:
+        raise VecformerError(f"{flag} needs classes, and this is a {task.kind} task. Change it.")
+    rows, places, _ = _shuffled_units(graph.y, graph.get("origin"), seed)
+    classes, part = graph.y[rows], torch.empty_like(rows)
+    for number in classes.unique().tolist():
+        members = classes == number
+        units, ranks = places[members].unique(return_inverse=True)
+        if (others := len(units) - per_class) < 2:
+            raise VecformerError(
+                f"{flag} needs {per_class + 2} labels of each class, and '{task.outputs[number]}' has "
+                f"{len(units)}. Lower the number, or label more."
+            )
+        part[members] = (ranks >= per_class).long() + (ranks >= per_class + min(VALID_PER_CLASS, others // 2))
+    return _cut(rows, part, 1, 2)
+
+
 def shifted_split(dataset: Dataset, name: str, seed: int) -> Split:
     ranks, beyond = shifted_sides(dataset, name)
     y = dataset.graph.y.index_fill(0, beyond, -1 if dataset.task.has_classes else torch.nan)
@@ -81,6 +101,8 @@ def choose_split(dataset: Dataset, name: str | None, seed: int = 0) -> Split:
         split = shifted_split(dataset, name.lower(), seed)
     elif folds := fold_count(name):
         split = cross_validation_split(dataset.graph, folds, seed)
+    elif few := re.fullmatch(r"(\d{1,9})[-_ ]per[-_ ]class", name.lower()):
+        split = few_label_split(dataset, int(few[1]), seed)
     elif Path(name).is_file():
         with reading(Path(name), "A split file is an .npz of the node numbers in train, valid and test."):
             split = split_from_arrays(read_npz(Path(name), {*PARTS, *_OTHER_SPELLINGS}), dataset.graph.y)
@@ -88,7 +110,7 @@ def choose_split(dataset: Dataset, name: str | None, seed: int = 0) -> Split:
         raise VecformerError(
             f"The split '{name}' is no file, no column and none of this dataset's: "
             f"{', '.join([*dataset.splits, *SHIFTS])}, "
-            f"5-fold.{did_you_mean(name, [*dataset.splits, *SHIFTS])}"
+            f"5-fold, 20-per-class.{did_you_mean(name, [*dataset.splits, *SHIFTS])}"
         )
     for part in PARTS:
         if not len(split[part]):

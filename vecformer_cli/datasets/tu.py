@@ -99,8 +99,8 @@ class _Files:
         edges = self.table("a", columns=2).T - 1
         with reading(self.folder, "Mend its files."):
             _check_structure(graph_of_node, edges)
-            if purpose.task and not purpose.reads_labels:
-                task, y = purpose.task, no_labels(purpose.task, graph_of_node.max() + 1).numpy()
+            if task := purpose.to_predict:
+                y = no_labels(task, graph_of_node.max() + 1).numpy()
             else:
                 task, y = self._labels(graph_of_node.max() + 1)
             features, node_names = self._features("node", len(graph_of_node), options)

@@ -1,11 +1,9 @@
 """From a request to a job that is ready to train. Every check happens here, before anything is written."""
 
-from dataclasses import replace
-
 import torch
 
 from vecformer_cli.datasets.base import Dataset
-from vecformer_cli.datasets.encoding import FeatureEncoding, label_moments
+from vecformer_cli.datasets.encoding import FeatureEncoding
 from vecformer_cli.datasets.splits import choose_split, every_row_as
 from vecformer_cli.experiments.inheritance import Inheritance
 from vecformer_cli.experiments.job import Job
@@ -27,20 +25,18 @@ def assemble(
     processes: int = 1,
 ) -> Job:
     plan.adopt(dataset)
-    if not (
-        dataset.splits
-        or verb == "finetune"
-        or any(plan.objective_class(stage).uses_labels for stage in plan.stages_of(verb))
-    ):
+    uses_labels = verb == "finetune" or any(
+        plan.objective_class(stage).uses_labels for stage in plan.stages_of(verb)
+    )
+    if not (dataset.splits or uses_labels):
         split = every_row_as("train", torch.arange(len(dataset.graph.y)))
+    elif parent:
+        split = parent.split(plan, dataset)
     else:
-        split = (
-            parent.split(plan, dataset) if parent else choose_split(dataset, plan.run.split, plan.run.seed)
-        )
-    if parent:
-        encoding = replace(parent.run.encoding(), label_moments=label_moments(dataset, split))
-    else:
-        encoding = FeatureEncoding.fit(dataset, split, plan.encoding)
+        split = choose_split(dataset, plan.run.split, plan.run.seed)
+    encoding = parent.run.encoding() if parent else FeatureEncoding.fit(dataset, split, plan.encoding)
+    if uses_labels:
+        encoding = encoding.with_labels(dataset, split)
     if plan.run.tensorboard:
         require_tensorboard()
     machine = Machine(device, plan.run.precision)

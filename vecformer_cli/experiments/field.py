@@ -136,10 +136,7 @@ class Field:
                 entry.input_params = count_input_parameters(job.plan, job.encoding.features, job.task)
                 seconds[entry.name, entry.budget] = estimate_seconds(job)
         self.require_any()
-        chosen = {
-            getattr(self.plan(entry).settings.sections["batches"], "batching", None)
-            for entry in self.standing()
-        }
+        chosen = {self.plan(entry).batching for entry in self.standing()}
         if "batching" not in self._equal and chosen != {None}:
             # What one model needs, all get.
             self._equal["batching"] = batching = "sampled" if len(chosen) > 1 else chosen.pop()

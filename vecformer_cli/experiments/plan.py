@@ -18,7 +18,7 @@ from vecformer_cli.models.presets import (
     BATCHED_DEFAULTS,
     GRAPH_TASK_DEFAULTS,
     NODE_TASK_DEFAULTS,
-    WHOLE_GRAPH_DEFAULTS,
+    whole_graph_defaults,
 )
 from vecformer_cli.training.batches import BatchSource, NodeBatchOptions
 from vecformer_cli.training.calibration import CalibrationOptions
@@ -165,6 +165,15 @@ class Plan:
         )
         self._batch_source: type[BatchSource] = registry.batch_sources.load(dataset.batch_source, BatchSource)
         self.settings.resolve("batches", self._batch_source.options_class)
+        self._whole_graph_defaults = whole_graph_defaults(
+            dataset.task, dataset.columns or dataset.graph.x.shape[1]
+        )
+
+    @property
+    def batching(self) -> str | None:
+        """How one graph reaches the model. None for other kinds of data."""
+        batches = self.settings.sections["batches"]
+        return batches.batching if isinstance(batches, NodeBatchOptions) else None
 
     def set_batching(self, batching: str) -> None:
         self.settings.sections["batches"] = self.settings.sections["batches"].model_copy(
@@ -172,7 +181,10 @@ class Plan:
         )
 
         if batching != "auto":
-            self.settings.add_defaults(WHOLE_GRAPH_DEFAULTS if batching == "whole" else BATCHED_DEFAULTS)
+            self.settings.add_defaults(
+                self._whole_graph_defaults if batching == "whole" else BATCHED_DEFAULTS
+            )
+            self.resize({})
             self._resolve_stages()
 
     @property
@@ -219,8 +231,7 @@ class Plan:
         kind, name = self.objective_class(stage), self.stages[stage].objective.lower()
         if task.level not in kind.levels:
             raise VecformerError(f"The objective {name} cannot do {task.level}-level tasks. Choose another.")
-        batches = self.settings.sections["batches"]
-        is_one_graph = isinstance(batches, NodeBatchOptions)
+        is_one_graph = self.batching is not None
         if kind.reads_other_nodes and not is_one_graph:
             raise VecformerError(
                 f"The objective {name} needs one graph with unlabelled nodes. Choose another."
@@ -229,7 +240,7 @@ class Plan:
             raise VecformerError(
                 f"The objective {name} needs environments, which this kind of data lacks. Choose another."
             )
-        if kind.reads_other_nodes and getattr(batches, "batching", "") == "sampled":
+        if kind.reads_other_nodes and self.batching == "sampled":
             raise VecformerError(
                 f"The objective {name} needs the neighbours of unlabelled nodes too, which sampled batches "
                 "lack. Use --batching whole or --batching partitions."
@@ -247,7 +258,7 @@ class Plan:
 
     def build_batch_source(self, model: Model, machine: Machine) -> BatchSource:
         """That of the dataset which was loaded last."""
-        options, kind = self.settings.sections["batches"], self._batch_source
-        if isinstance(options, NodeBatchOptions) and options.batching not in ("auto", "whole"):
-            kind = registry.batch_sources.load(options.batching, BatchSource)
-        return kind(model, machine.device, options)
+        kind = self._batch_source
+        if self.batching not in (None, "auto", "whole"):
+            kind = registry.batch_sources.load(str(self.batching), BatchSource)
+        return kind(model, machine.device, self.settings.sections["batches"])

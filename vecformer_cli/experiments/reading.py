@@ -68,11 +68,7 @@ class Reading:
 
     def job(self, dataset: Dataset, split: Split) -> Job:
         # Layer by layer gives the same numbers, so a run that was trained whole can read a larger graph.
-        if (
-            self.is_new_data
-            and getattr(self.plan.settings.sections["batches"], "batching", "") == "whole"
-            and not is_given("batching", self._layers)
-        ):
+        if self.is_new_data and self.plan.batching == "whole" and not is_given("batching", self._layers):
             self.plan.set_batching("auto")
             settle_batching(self.plan, dataset, self.encoding.features, self.machine.device)
         job = Job(self.plan, dataset, split, self.encoding, self.machine)
@@ -84,5 +80,10 @@ class Reading:
                 "This data has drifted from the training data in %s. The run may do worse on it than it did "
                 "in its test.",
                 ", ".join(drifted),
+            )
+        if self.encoding.knows_no_label_in(job.subsets["train"].graph):
+            log.warning(
+                "The run reads its training labels as input, and this graph has none of those nodes. It "
+                "may do worse on it than it did in its test."
             )
         return job

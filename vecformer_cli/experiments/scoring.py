@@ -17,7 +17,7 @@ _NOT_LOSSES = ("stage", "epoch", "seconds", "best_epoch")
 
 def summarise(run: Run, job: Job) -> Result:
     """A pretraining run reads no labels here: it reports its last losses."""
-    histories = {stage: run.read_stage(stage)[1] for stage in run.manifest.stages}
+    histories = run.histories()
     last = next(reversed(histories.values()), [])
     metrics: dict[str, Scores] = {}
     rules: dict[str, dict[str, Scores]] = {}

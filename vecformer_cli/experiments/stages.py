@@ -12,6 +12,7 @@ from vecformer_cli.training.folders import MANIFEST, damaged
 from vecformer_cli.training.inference import NotFiniteError
 from vecformer_cli.training.loop import Monitor, Record, StageTrainer, is_trainable
 from vecformer_cli.training.machine import running_on
+from vecformer_cli.training.masking import drop_edges, hide_all_labels, hide_some_labels
 from vecformer_cli.training.run import Run
 from vecformer_cli.training.tensorboard import tensorboard_log
 
@@ -127,10 +128,21 @@ def run_stages(
 def epochs_of(job: Job, trainer: StageTrainer) -> Iterator[Record]:
     def batches() -> Iterable[Batch]:
         if trainer.objective.uses_labels:
-            return job.source.batches(job.subsets["train"], training=True)
-        return job.source.unlabelled_batches(job.subsets["train"])
+            whole = job.source.batches(job.subsets["train"], training=True)
+        else:
+            whole = job.source.unlabelled_batches(job.subsets["train"])
+        return (_masked(batch, job, trainer) for batch in whole)
 
     return trainer.epochs(batches, job.plan.run.seed)
+
+
+def _masked(batch: Batch, job: Job, trainer: StageTrainer) -> Batch:
+    if columns := job.encoding.label_columns:
+        if trainer.objective.uses_labels:
+            batch = hide_some_labels(batch, columns, job.plan.encoding.label_input)
+        else:
+            batch = hide_all_labels(batch, columns)
+    return drop_edges(batch, trainer.stage.edge_dropout) if trainer.stage.edge_dropout else batch
 
 
 def _train(run: Run, job: Job, trainer: StageTrainer) -> Iterator[Record]:

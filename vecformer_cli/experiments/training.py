@@ -10,6 +10,7 @@ from vecformer_cli.core import VecformerError
 from vecformer_cli.datasets.base import Dataset, Split, is_path
 from vecformer_cli.datasets.in_memory import FILES, InMemory
 from vecformer_cli.experiments.assembly import assemble
+from vecformer_cli.experiments.attention import describe_attention
 from vecformer_cli.experiments.inheritance import Inheritance
 from vecformer_cli.experiments.job import Job
 from vecformer_cli.experiments.plan import Plan
@@ -209,6 +210,8 @@ def _carry_out(run: Run, job: Job, request: Request) -> Result:
                 if not (run.path / CALIBRATION).exists():
                     run.write_calibration(calibrate(job.predict("valid"), job.plan.calibration))
                 job.calibration = run.calibration()
+                if attention := describe_attention(job):
+                    run.write_attention(attention)
             result = summarise(run, job)
         run.write_result(result)
     except KeyboardInterrupt:

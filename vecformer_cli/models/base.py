@@ -9,12 +9,19 @@ from torch import Tensor, nn
 
 from vecformer_cli.core import Batch, Configurable, Level, Output, Stage
 
+MOST_ATTENTION_WEIGHTS = 2**25  # that are built for a report
+
+
+def rows_that_fit(weights_per_row: int) -> int:
+    return max(MOST_ATTENTION_WEIGHTS // weights_per_row, 1)
+
 
 class Part(nn.Module, Configurable, ABC):
     """What models, encoders and readouts have in common."""
 
     levels: frozenset[Level] = frozenset({"node"})  # the tasks that it supports
     layerwise: bool = True  # False if a node's output depends on more than its neighbourhood
+    attends: bool = False  # whether it offers `attention_weights`
     footprint: ClassVar[float] = 1  # its memory in training, as a multiple of a GAT's of its size
 
     @property
@@ -58,6 +65,10 @@ class Model(Part):
         """Every node's vector after the input layer and each later one, for reports. It may be left out."""
         yield from ()
 
+    def attention_weights(self, batch: Batch, rows: Tensor) -> Tensor:
+        """For reports: rows × heads × keys of its last global attention, for the first `rows_that_fit`."""
+        raise NotImplementedError
+
 
 class Encoder(Part):
     """Built as `cls(features, options)`."""
@@ -88,6 +99,10 @@ class Readout(Part):
         """As `Model.layer_outputs`, for a readout with layers of its own."""
         yield from ()
 
+    def attention_weights(self, h: Tensor, batch: Batch, rows: Tensor) -> Tensor:
+        """As `Model.attention_weights`, with `h` as for `forward`."""
+        raise NotImplementedError
+
 
 class EncoderReadout(Model):
     """Any encoder followed by any readout."""
@@ -96,7 +111,7 @@ class EncoderReadout(Model):
         super().__init__()
         self.encoder, self.readout, self.width = encoder, readout, encoder.width
         self.levels = encoder.levels & readout.levels
-        self.layerwise = encoder.layerwise and readout.layerwise
+        self.layerwise, self.attends = encoder.layerwise and readout.layerwise, readout.attends
 
     @property
     def hops(self) -> int | None:
@@ -106,8 +121,13 @@ class EncoderReadout(Model):
         return self.encoder.prepare(graph) | self.readout.prepare(graph)
 
     def forward(self, batch: Batch, rows: Tensor | None = None) -> Output:
-        h = self.encoder(batch, rows if self.readout.per_node else None)
-        return self.readout(h, batch, rows)
+        return self.readout(self._encode(batch, rows), batch, rows)
+
+    def attention_weights(self, batch: Batch, rows: Tensor) -> Tensor:
+        return self.readout.attention_weights(self._encode(batch, rows), batch, rows)
+
+    def _encode(self, batch: Batch, rows: Tensor | None) -> Tensor:
+        return self.encoder(batch, rows if self.readout.per_node else None)
 
     def layer_outputs(self, batch: Batch) -> Iterator[Tensor]:
         for h in self.encoder.layer_outputs(batch):

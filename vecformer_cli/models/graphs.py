@@ -5,6 +5,7 @@ from typing import Literal
 from torch import Tensor
 
 from vecformer_cli.core import Batch
+from vecformer_cli.ops.packed_attention import Sequences
 
 Pooling = Literal["mean", "sum", "max"]
 
@@ -31,6 +32,15 @@ def graph_spans(batch: Batch) -> tuple[Tensor, Tensor]:
 def _spans(batch: Batch) -> tuple[Tensor, Tensor]:
     index, sizes = graph_of_node(batch), graph_sizes(batch)
     return (sizes.cumsum(0) - sizes)[index], sizes[index]
+
+
+def sequences_of(batch: Batch) -> Sequences | None:
+    """Each graph's nodes as a sequence to attend within, if there are several graphs."""
+    return None if batch.graph_index is None else batch.cached(_sequences)
+
+
+def _sequences(batch: Batch) -> Sequences:
+    return Sequences(graph_sizes(batch))
 
 
 def pool(h: Tensor, batch: Batch, pooling: Pooling) -> Tensor:

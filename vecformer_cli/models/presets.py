@@ -7,6 +7,7 @@ from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
+from vecformer_cli.core import Task
 from vecformer_cli.models.base import Preset
 
 # What every model starts from in a node task.
@@ -22,6 +23,17 @@ GRAPH_TASK_DEFAULTS = {
 # In batches an epoch has tens to hundreds of steps, where on the whole graph it has one.
 BATCHED_DEFAULTS = {"pretrain": {"epochs": 10}, "epochs": 200, "patience": 10}
 WHOLE_GRAPH_DEFAULTS = {"lr": 0.005, "averaging": 0.95}
+
+# Hundreds of features, such as words, are easily overfitted. Of a few columns, none can be spared.
+MANY_COLUMNS = 256
+MANY_COLUMNS_DEFAULTS = {"input_dropout": 0.3, "weight_decay": 0.003}
+
+
+def whole_graph_defaults(task: Task, columns: int) -> Mapping[str, Any]:
+    return WHOLE_GRAPH_DEFAULTS | (
+        MANY_COLUMNS_DEFAULTS if task.has_classes and columns >= MANY_COLUMNS else {}
+    )
+
 
 # Table 5 of the VecFormer paper. Its other datasets have the readout's defaults, 256 and 64x64.
 _TABLE_5: dict[str, dict[str, Any]] = {

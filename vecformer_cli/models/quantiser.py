@@ -1,6 +1,6 @@
 """From an encoder's vectors to graph tokens: equations 5-7 of the VecFormer paper."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,21 +10,31 @@ from vecformer_cli.ops.dense import linear
 
 # On a CPU the nodes × codes temporaries are then small enough for the cache, and for the gaps in the heap.
 BLOCK_ROWS = 4096
+Quantisation = Literal["soft", "hard"]
 
 
 class SoftVQ(nn.Module):
-    """Equation 5:  a_ij = softmax_j(h_i · e_j / T),  ĥ_i = Σ_j a_ij e_j."""
+    """Equation 5:  a_ij = softmax_j(h_i · e_j / T),  ĥ_i = Σ_j a_ij e_j.
 
-    def __init__(self, codes: int, width: int, temperature: float) -> None:
+    If `hard`, a_i picks its likeliest code alone, and the gradient is the softmax's (straight through).
+    """
+
+    def __init__(self, codes: int, width: int, temperature: float, hard: bool = False) -> None:
         super().__init__()
         self.codebook = nn.Parameter(torch.randn(codes, width) / width**0.5)
-        self.temperature = temperature
+        self.temperature, self.hard = temperature, hard
 
     def forward(self, h: Tensor) -> tuple[Tensor, list[Tensor]]:
         """ĥ, and a in blocks of rows."""
         keys, blocks = self.codebook / self.temperature, h.split(BLOCK_ROWS) if h.is_cpu else [h]
         assignment = [linear(block, keys).softmax(-1) for block in blocks]
+        if self.hard:
+            assignment = list(map(_straight_through, assignment))
         return torch.cat([linear(block, self.codebook.T) for block in assignment]), assignment
+
+
+def _straight_through(soft: Tensor) -> Tensor:
+    return torch.zeros_like(soft).scatter_(1, soft.argmax(1, keepdim=True), 1) + (soft - soft.detach())
 
 
 class TokenFusion(nn.Module):
@@ -58,15 +68,25 @@ class Tokens(NamedTuple):
 class Quantiser(nn.Module):
     """Equations 6 and 7: each node's feature token and structure token, and their fusion."""
 
-    def __init__(self, width: int, codes: tuple[int, int], temperature: float, standardise: bool) -> None:
+    def __init__(
+        self,
+        width: int,
+        codes: tuple[int, ...],
+        temperature: float,
+        standardise: bool,
+        quantisation: Quantisation = "soft",
+    ) -> None:
+        """With one size in `codes`, one codebook serves as both."""
         super().__init__()
         # After a ReLU all nodes share one large component, which would pick the same codes for each.
         self.standardise = BatchNorm(width, affine=False) if standardise else nn.Identity()
-        self.feature, self.structure = (SoftVQ(size, width, temperature) for size in codes)
+        books = [SoftVQ(size, width, temperature, quantisation == "hard") for size in codes]
+        self.feature, self.structure = books[0], books[-1]
         self.fusion = TokenFusion(width)
 
     def forward(self, h: Tensor) -> Tokens:
         h = self.standardise(h)
         f, feature_assignment = self.feature(h)
-        s, structure_assignment = self.structure(h)
+        is_shared = self.structure is self.feature
+        s, structure_assignment = (f, feature_assignment) if is_shared else self.structure(h)
         return Tokens(h, f, s, self.fusion(f, s), feature_assignment, structure_assignment)

@@ -29,6 +29,11 @@ def csr_tensor(row_starts: Tensor, columns: Tensor, values: Tensor, shape: tuple
         return torch.sparse_csr_tensor(row_starts, columns, values, shape, check_invariants=False)
 
 
+def with_values(x: Tensor, values: Tensor) -> Tensor:
+    """A CSR matrix with other values in its entries."""
+    return csr_tensor(x.crow_indices(), x.col_indices(), values, x.shape)
+
+
 @dataclass(frozen=True, eq=False)
 class SparsePattern:
     """Where the entries of a sparse matrix lie, in CSR order. An entry may repeat."""
@@ -118,9 +123,13 @@ def row_sums(pattern: SparsePattern, values: Tensor) -> Tensor:
     return torch.segment_reduce(values, "sum", offsets=pattern.row_starts, unsafe=True)
 
 
-def widened(tensor: Tensor) -> Tensor:
+def wide_type(tensor: Tensor) -> torch.dtype:
     """At least fp32, also under autocast."""
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+    return torch.promote_types(tensor.dtype, torch.float32)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    return tensor.to(wide_type(tensor))
 
 
 def _multiply(pattern: SparsePattern, weights: Tensor, h: Tensor) -> Tensor:

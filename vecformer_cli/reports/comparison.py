@@ -18,23 +18,23 @@ Columns = dict[str, list[str]]
 MISSING = "-"
 
 
-def _shown(value: float | None, form: str) -> str:
+def shown(value: float | None, form: str) -> str:
     return MISSING if value is None else format(value, form)
 
 
 def _score(entry: Entry) -> str:
-    return _shown(entry.mean, ".4f") + ("" if entry.std is None else f" ± {entry.std:.4f}")
+    return shown(entry.mean, ".4f") + ("" if entry.std is None else f" ± {entry.std:.4f}")
 
 
 def _difference(entry: Entry) -> str:
     if entry.leader:
         return "leader"
     interval = " [{:+.3f}, {:+.3f}]".format(*entry.interval) if entry.interval else ""
-    return _shown(entry.difference, "+.4f") + interval
+    return shown(entry.difference, "+.4f") + interval
 
 
 def _input_share(entry: Entry) -> str:
-    return _shown(
+    return shown(
         entry.input_params / entry.params if entry.params and entry.input_params is not None else None, ".0%"
     )
 
@@ -54,7 +54,7 @@ def size_columns(comparison: Comparison) -> Columns:
     return _columns(
         comparison,
         {
-            "params": lambda entry: _shown(entry.params, ","),
+            "params": lambda entry: shown(entry.params, ","),
             "width×layers": lambda entry: entry.shape or MISSING,
             "input layer": _input_share,
         },
@@ -63,12 +63,12 @@ def size_columns(comparison: Comparison) -> Columns:
 
 def score_columns(comparison: Comparison) -> Columns:
     cells = {
-        "valid": lambda entry: _shown(entry.valid, ".4f"),
+        "valid": lambda entry: shown(entry.valid, ".4f"),
         "test": _score,
         "difference [95%]": _difference,
     }
     return _columns(comparison, cells) | {
-        split: [_shown(entry.held_out.get(split), ".4f") for entry in comparison.models]
+        split: [shown(entry.held_out.get(split), ".4f") for entry in comparison.models]
         for split in held_out_splits(comparison)
     }
 
@@ -77,9 +77,9 @@ def cost_columns(comparison: Comparison) -> Columns:
     return _columns(
         comparison,
         {
-            "s/epoch": lambda entry: _shown(entry.seconds_per_epoch, ".3f"),
-            "s/run": lambda entry: _shown(entry.seconds, ".1f"),
-            "MB": lambda entry: _shown(entry.memory_mb, ","),
+            "s/epoch": lambda entry: shown(entry.seconds_per_epoch, ".3f"),
+            "s/run": lambda entry: shown(entry.seconds, ".1f"),
+            "MB": lambda entry: shown(entry.memory_mb, ","),
         },
     )
 

@@ -52,7 +52,7 @@ def summary_lines(result: Result) -> Iterator[str]:
 
 
 def result_tables(result: Result, *, per_class: bool) -> Iterator[Cells]:
-    if "train" in result.metrics:  # pretraining's many figures, of one split
+    if result.is_only_pretrained:  # pretraining's many figures, of one split
         yield ["last epoch", ""], [[name, f"{value:.4g}"] for name, value in result.metrics["train"].items()]
     else:
         yield score_cells("split", result.metrics)

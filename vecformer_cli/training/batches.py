@@ -12,6 +12,7 @@ from torch import Tensor
 from vecformer_cli.core import Batch, Configurable, Options
 from vecformer_cli.datasets.base import Subset
 from vecformer_cli.datasets.fields import Graph
+from vecformer_cli.datasets.label_input import without_labels
 from vecformer_cli.models.base import Model
 from vecformer_cli.models.graphs import graph_of_node, graph_sizes
 from vecformer_cli.ops.sparse import SparsePattern, take_rows
@@ -68,7 +69,9 @@ class BatchSource(Configurable, ABC):
                     if key in graph
                 }
             )
-            batch.extras = self.extras(batch)
+            label_columns = graph.label_columns if "label_columns" in graph else 0
+            # What is precomputed cannot be masked in each step, so it gets no label.
+            batch.extras = self.extras(replace(batch, x=without_labels(batch.x, label_columns), cache={}))
             self._graphs[id(graph)] = graph, batch
         return self._graphs[id(graph)][1]
 

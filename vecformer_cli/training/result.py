@@ -25,6 +25,26 @@ class Result:
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"run": str(self.run)}
 
+    @property
+    def is_only_pretrained(self) -> bool:
+        return "train" in self.metrics
+
+    @property
+    def metric(self) -> str:
+        """The chief one, or nothing if the run was not scored."""
+        return next(iter(self.metrics.get("valid", ())), "")
+
+
+@dataclass(frozen=True)
+class Attention:
+    """A model's last global attention, on a sample of held-out nodes."""
+
+    keys: int  # the tokens or nodes that each node attends to
+    spreads: dict[str, float]  # by split: the deviation of a node's weights over their mean
+    split: str  # that of the points
+    points: list[list[float]]  # the principal components of each node's weights
+    classes: list[int]
+
 
 @dataclass(frozen=True)
 class Trace:
@@ -32,6 +52,9 @@ class Trace:
 
     result: Result
     histories: dict[str, list[dict[str, Any]]]
+    settings: dict[str, dict[str, Any]]
+    outputs: tuple[str, ...]  # the names of the classes
+    attention: Attention | None
 
     @property
     def last_history(self) -> list[dict[str, Any]]:

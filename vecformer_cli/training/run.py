@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -30,7 +30,7 @@ from vecformer_cli.training.folders import (
     reading_saved,
 )
 from vecformer_cli.training.loop import Record
-from vecformer_cli.training.result import Result
+from vecformer_cli.training.result import Attention, Result, Trace
 from vecformer_cli.training.storage import (
     read_tensors,
     write_atomically,
@@ -40,8 +40,9 @@ from vecformer_cli.training.storage import (
 
 SPLIT, ENCODING, CALIBRATION = (f"{name}.safetensors" for name in ("split", "encoding", "calibration"))
 DATA, EVENTS = "given-{}", "events.out.tfevents.*"  # data that came from memory, and TensorBoard's logs
-_ENCODING_TENSORS = ("node_divisors", "edge_divisors", "label_moments", "profile")
+_ENCODING_TENSORS = ("node_divisors", "edge_divisors", "label_moments", "profile", "known_labels")
 CHECKPOINT, LOG, RESULT = "checkpoint.safetensors", "metrics.jsonl", "result.json"
+ATTENTION = "attention.json"
 _WEIGHTS = "weights-{}.safetensors"
 _OWN_FILES = (
     MANIFEST,
@@ -52,6 +53,7 @@ _OWN_FILES = (
     CHECKPOINT,
     LOG,
     RESULT,
+    ATTENTION,
     PAGE,
     _WEIGHTS.format("*"),
 )
@@ -124,7 +126,7 @@ class Run:
         write_tensors(
             path / ENCODING,
             {name: getattr(encoding, name) for name in _ENCODING_TENSORS},
-            {"names": encoding.names, "fitted": encoding.fitted},
+            {"names": encoding.names, "fitted": encoding.fitted, "label_columns": encoding.label_columns},
         )
         for stage, (weights, history) in inherited.items():
             run.finish_stage(stage, weights, history)
@@ -213,6 +215,23 @@ class Run:
         self.require(*self.manifest.stages)
         with reading_saved(self.path, RESULT, f"Write it anew with: {self.resume_command}"):
             return TypeAdapter(Result).validate_json((self.path / RESULT).read_bytes())
+
+    def write_attention(self, attention: Attention) -> None:
+        write_atomically(self.path / ATTENTION, json.dumps(asdict(attention)).encode())
+
+    def attention(self) -> Attention | None:
+        if not (self.path / ATTENTION).exists():
+            return None
+        with reading_saved(self.path, ATTENTION, f"Write it anew with: {self.resume_command}"):
+            return TypeAdapter(Attention).validate_json((self.path / ATTENTION).read_bytes())
+
+    def histories(self) -> dict[str, list[Record]]:
+        return {stage: self.read_stage(stage)[1] for stage in self.manifest.stages}
+
+    def trace(self) -> Trace:
+        """All that a report shows."""
+        settings, task = self.manifest.settings, self.manifest.data.task
+        return Trace(self.result(), self.histories(), settings, task.outputs, self.attention())
 
     def _read(self, name: str) -> tuple[dict[str, Tensor], Any]:
         with reading_saved(self.path, name):

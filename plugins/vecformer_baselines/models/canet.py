@@ -23,7 +23,6 @@ from vecformer_cli.ops.dense import Linear
 
 
 class CaNetOptions(DepthOptions):
-    input_dropout: float = Field(0.2, ge=0, lt=1)
     backbone: Literal["gat", "gcn"] = "gat"
     experts: int = Field(3, ge=1, le=64)  # K
     temperature: float = Field(3, gt=0)  # τ

@@ -15,7 +15,6 @@ from vecformer_baselines.parts.linear_attention import (
     SoftmaxFeatures,
     in_heads,
     normalised,
-    sequences_of,
     weighted_sums,
 )
 from vecformer_baselines.parts.walks import STEPS, WALKS, WalkOptions, walk_encoding
@@ -23,7 +22,7 @@ from vecformer_cli.core import Batch, VecformerError, Widths
 from vecformer_cli.models.encoders.gcn import GCN
 from vecformer_cli.models.encoders.norms import NORMS
 from vecformer_cli.models.encoders.stack import HeadOptions, StackOptions, take
-from vecformer_cli.models.graphs import graph_sizes
+from vecformer_cli.models.graphs import graph_sizes, sequences_of
 from vecformer_cli.ops.dense import Dropout, Linear
 from vecformer_cli.ops.packed_attention import attend
 

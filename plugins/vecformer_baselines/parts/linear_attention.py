@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from vecformer_cli.core import Batch
-from vecformer_cli.models.graphs import Pooling, graph_of_node, graph_sizes, pool
+from vecformer_cli.models.graphs import Pooling, graph_of_node, pool, sequences_of
 from vecformer_cli.ops.dense import linear
-from vecformer_cli.ops.packed_attention import Sequences
 
 _FLOOR = 1e-6  # under each random feature, so that no sum of weights is zero
 
@@ -23,14 +22,6 @@ def over_graph(values: Tensor, batch: Batch, pooling: Pooling = "sum") -> Tensor
     if batch.graph_index is None:
         return values.float().sum(0, keepdim=True) if pooling == "sum" else values.amax(0, keepdim=True)
     return pool(values, batch, pooling).index_select(0, graph_of_node(batch))
-
-
-def sequences_of(batch: Batch) -> Sequences | None:
-    return None if batch.graph_index is None else batch.cached(_sequences)
-
-
-def _sequences(batch: Batch) -> Sequences:
-    return Sequences(graph_sizes(batch))
 
 
 def weighted_sums(q: Tensor, k: Tensor, v: Tensor, batch: Batch) -> Tensor:

@@ -83,6 +83,7 @@ class Tables(Loader):
             metrics=metrics_for(task, y.numpy()),
             fitted_features=features,
             ids=ids,
+            columns=len(nodes.names) - len(reserved) + (matrix.values.shape[1] if matrix else 0),
             settled=settled,
         )
 

@@ -11,7 +11,7 @@ from vecformer_cli.models.encoders.neighbours import edge_weights, neighbours
 from vecformer_cli.models.encoders.norms import NORMS
 from vecformer_cli.models.encoders.stack import Stack, take
 from vecformer_cli.ops.dense import Linear
-from vecformer_cli.ops.sparse import aggregate
+from vecformer_cli.ops.sparse import aggregate, wide_type
 
 
 class GINConvolution(nn.Module):
@@ -27,10 +27,7 @@ class GINConvolution(nn.Module):
             neighbours(batch, nodes, self_loops=False),
             edge_weights(batch, nodes, self_loops=False),
         )
-        return self.mlp(
-            (1 + self.epsilon) * take(h, nodes)
-            + aggregate(edges, weights.to(torch.promote_types(h.dtype, torch.float32)), h)
-        )
+        return self.mlp((1 + self.epsilon) * take(h, nodes) + aggregate(edges, weights.to(wide_type(h)), h))
 
 
 class GIN(Stack):

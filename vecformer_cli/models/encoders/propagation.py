@@ -6,23 +6,19 @@ from torch import Tensor
 from vecformer_cli.core import Batch
 from vecformer_cli.models.encoders.neighbours import degrees_with_self_loops, edge_weights, neighbours
 from vecformer_cli.models.encoders.stack import take
-from vecformer_cli.ops.sparse import aggregate, row_sums
+from vecformer_cli.ops.sparse import aggregate, row_sums, wide_type
 
 
 def smooth(h: Tensor, batch: Batch, nodes: Tensor | None = None, *, self_loops: bool = True) -> Tensor:
     """D^-½ A D^-½ h, where A gains the identity if `self_loops`."""
-    weights = batch.cached_for_edges(_symmetric_weights, nodes, self_loops, _weight_type(h))
+    weights = batch.cached_for_edges(_symmetric_weights, nodes, self_loops, wide_type(h))
     return aggregate(neighbours(batch, nodes, self_loops=self_loops), weights, h)
 
 
 def neighbour_mean(h: Tensor, batch: Batch, nodes: Tensor | None = None) -> Tensor:
     """D⁻¹ A h."""
-    shares = batch.cached_for_edges(_shares, nodes, _weight_type(h))
+    shares = batch.cached_for_edges(_shares, nodes, wide_type(h))
     return aggregate(neighbours(batch, nodes, self_loops=False), shares, h)
-
-
-def _weight_type(h: Tensor) -> torch.dtype:
-    return torch.promote_types(h.dtype, torch.float32)
 
 
 def _symmetric_weights(batch: Batch, nodes: Tensor | None, self_loops: bool, dtype: torch.dtype) -> Tensor:

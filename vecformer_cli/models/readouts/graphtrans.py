@@ -6,15 +6,16 @@ last layer computes only the rows that are read.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from vecformer_cli.core import Batch, Options, Output, Task, VecformerError
-from vecformer_cli.models.base import Readout
+from vecformer_cli.models.base import Readout, rows_that_fit
 from vecformer_cli.models.encoders.stack import take
-from vecformer_cli.models.graphs import graph_of_node, graph_sizes
+from vecformer_cli.models.graphs import graph_of_node, graph_sizes, sequences_of
 from vecformer_cli.ops.dense import Dropout, Linear
 from vecformer_cli.ops.packed_attention import Sequences, attend
 
@@ -49,6 +50,12 @@ class TransformerLayer(nn.Module):
             own + self.dropout(self.contract(self.dropout(self.expand(own).relu())))
         )
 
+    def weights(self, h: Tensor, rows: Tensor, visible: Tensor) -> Tensor:
+        """rows × heads × keys. `visible` is rows × keys."""
+        q, k = (each.float().unflatten(1, (self.heads, -1)) for each in (self.query(h[rows]), self.key(h)))
+        scores = torch.einsum("ihd,jhd->ihj", q, k) / q.shape[2] ** 0.5
+        return scores.masked_fill(~visible[:, None], -torch.inf).softmax(2)
+
 
 class GraphTransReadout(Readout):
     """Attention between all the nodes of a graph."""
@@ -56,6 +63,7 @@ class GraphTransReadout(Readout):
     options_class = GraphTransOptions
     levels = frozenset({"node", "graph"})
     layerwise = per_node = False
+    attends = True
 
     def __init__(self, width: int, task: Task, options: GraphTransOptions) -> None:
         super().__init__()
@@ -84,16 +92,25 @@ class GraphTransReadout(Readout):
         return {}
 
     def forward(self, h: Tensor, batch: Batch, rows: Tensor | None) -> Output:
-        tokens, sequences, _ = self._tokens(h, batch)
-        *inner, last = self.layers
-        for layer in inner:
-            tokens = layer(tokens, sequences)
+        tokens, sequences, last = self._before_last_layer(h, batch)
         if sequences is None:
             read = last(tokens, None, rows)
         else:
             read = take(last(tokens, sequences, None if self.cls is None else sequences.starts[:-1]), rows)
         hidden = self.last_norm(read)
         return Output(self.classifier(hidden), hidden)
+
+    def attention_weights(self, h: Tensor, batch: Batch, rows: Tensor) -> Tensor:
+        tokens, _, last = self._before_last_layer(h, batch)
+        rows, graph = rows[: rows_that_fit(last.heads * len(tokens))], graph_of_node(batch)
+        return last.weights(tokens, rows, graph[rows, None] == graph)
+
+    def _before_last_layer(self, h: Tensor, batch: Batch) -> tuple[Tensor, Sequences | None, Any]:
+        tokens, sequences, _ = self._tokens(h, batch)
+        *inner, last = self.layers
+        for layer in inner:
+            tokens = layer(tokens, sequences)
+        return tokens, sequences, last
 
     def layer_outputs(self, h: Tensor, batch: Batch) -> Iterator[Tensor]:
         tokens, sequences, nodes = self._tokens(h, batch)
@@ -105,7 +122,7 @@ class GraphTransReadout(Readout):
         """The packed tokens, how they form sequences, and where the nodes are among them."""
         h, sizes = self.project(h), graph_sizes(batch)
         if self.cls is None:
-            return self.first_norm(h), Sequences(sizes) if len(sizes) > 1 else None, None
+            return self.first_norm(h), sequences_of(batch), None
         nodes = torch.arange(len(h), device=h.device) + graph_of_node(batch) + 1
         tokens = self.cls.to(h.dtype).expand(len(h) + len(sizes), -1).index_copy(0, nodes, h)
         return self.first_norm(tokens), Sequences(sizes + 1), nodes

@@ -3,8 +3,11 @@
 Two departures, each an option. `standardise` gives the encoder's output H zero mean and unit variance
 over the nodes before it is quantised. `encoder_skip` adds H to Z; without it everything that the
 classifier sees has passed through the quantiser.
+
+`codebooks`, `quantisation` and `token_attention` each take one part away, for ablations.
 """
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Annotated, ClassVar
@@ -14,10 +17,10 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
 from vecformer_cli.core import Batch, Output, Stage, Task
-from vecformer_cli.models.base import Readout
+from vecformer_cli.models.base import Readout, rows_that_fit
 from vecformer_cli.models.encoders.stack import take
 from vecformer_cli.models.graphs import Pooling, pool
-from vecformer_cli.models.quantiser import Quantiser
+from vecformer_cli.models.quantiser import Quantisation, Quantiser
 from vecformer_cli.models.readouts.linear import LinearOptions, LinearReadout
 from vecformer_cli.ops.dense import linear
 from vecformer_cli.ops.token_attention import token_shares
@@ -32,32 +35,34 @@ def _feature_by_structure(value: object) -> object:
     return sizes[1], sizes[2] or sizes[1]
 
 
+_OneOrTwoSizes = BeforeValidator(_feature_by_structure)
 CodeCount = Annotated[int, Field(ge=1, le=65_536)]
 TokenCount = Annotated[int, Field(ge=1, le=1024)]
 
 
 class TokenAttentionOptions(LinearOptions):
-    codes: Annotated[tuple[CodeCount, CodeCount], BeforeValidator(_feature_by_structure)] = (256, 256)  # m, n
-    tokens: Annotated[tuple[TokenCount, TokenCount], BeforeValidator(_feature_by_structure)] = (
-        64,
-        64,
-    )  # Nf, Ns
+    codes: Annotated[tuple[CodeCount, CodeCount], _OneOrTwoSizes] = (256, 256)  # m, n
+    tokens: Annotated[tuple[TokenCount, TokenCount], _OneOrTwoSizes] = (64, 64)  # Nf, Ns
     temperature: float = Field(1.0, gt=0)
     standardise: bool = True
     encoder_skip: bool = True
+    codebooks: int = Field(2, ge=1, le=2)
+    quantisation: Quantisation = "soft"
+    token_attention: bool = True  # without it, Z is G
     pooling: Pooling = "mean"  # of Z over each graph, in a graph task
 
 
 class TokenAttention(nn.Module):
     """Cross-attention from the nodes' graph tokens G to the graph token list G_T."""
 
-    def __init__(self, width: int, codes: tuple[int, int], tokens: tuple[int, int]) -> None:
+    def __init__(self, width: int, codes: tuple[int, ...], tokens: tuple[int, int]) -> None:
         super().__init__()
         self.w_f = nn.Parameter(torch.randn(codes[0], tokens[0]) / codes[0] ** 0.5)
-        self.w_s = nn.Parameter(torch.randn(codes[1], tokens[1]) / codes[1] ** 0.5)
+        self.w_s = nn.Parameter(torch.randn(codes[-1], tokens[1]) / codes[-1] ** 0.5)
         self.query, self.key, self.value = (nn.Linear(width, width, bias=False) for _ in range(3))
 
-    def forward(self, g: Tensor, quantiser: Quantiser) -> Tensor:
+    def _against_tokens(self, g: Tensor, quantiser: Quantiser) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The feature and structure tokens, each node's scores for them, and the weights that fuse them."""
         # Equation 9.
         f_t = self.w_f.T @ quantiser.feature.codebook
         s_t = self.w_s.T @ quantiser.structure.codebook
@@ -66,8 +71,18 @@ class TokenAttention(nn.Module):
         tokens = torch.cat([f_t, s_t])
         # Equation 11. W_Q is folded into the keys, which are far fewer than the nodes.
         keys = self.key(tokens) @ self.query.weight / g.shape[1] ** 0.5
+        return tokens, linear(g, keys), a, b
+
+    def forward(self, g: Tensor, quantiser: Quantiser) -> Tensor:
+        tokens, scores, a, b = self._against_tokens(g, quantiser)
         # Equation 12.
-        return linear(token_shares(linear(g, keys), a, b), self.value(tokens).T) + g
+        return linear(token_shares(scores, a, b), self.value(tokens).T) + g
+
+    def weights(self, g: Tensor, quantiser: Quantiser) -> Tensor:
+        """nodes × Nf·Ns: the softmax of equation 12, which `forward` never builds."""
+        _, scores, a, b = self._against_tokens(g, quantiser)
+        u, v = scores.float().split(list(a.shape), 1)
+        return (a * u[:, :, None] + b * v[:, None]).flatten(1).softmax(1)
 
 
 class TokenAttentionReadout(Readout):
@@ -89,14 +104,23 @@ class TokenAttentionReadout(Readout):
     def __init__(self, width: int, task: Task, options: TokenAttentionOptions) -> None:
         super().__init__()
         self.options, self.per_node = options, task.level == "node"
-        self.quantiser = Quantiser(width, options.codes, options.temperature, options.standardise)
-        self.attention = TokenAttention(width, options.codes, options.tokens)
+        self.attends, codes = options.token_attention, options.codes[: options.codebooks]
+        self.quantiser = Quantiser(
+            width, codes, options.temperature, options.standardise, options.quantisation
+        )
+        self.attention = TokenAttention(width, codes, options.tokens) if self.attends else None
         self.classifier = LinearReadout(width, task, options)
 
     def forward(self, h: Tensor, batch: Batch, rows: Tensor | None) -> Output:
-        z = self.attention(self.quantiser(h).graph, self.quantiser)
+        g = self.quantiser(h).graph
+        z = self.attention(g, self.quantiser) if self.attention else g
         if self.options.encoder_skip:
             z = z + h
         if not self.per_node:
             z = take(pool(z, batch, self.options.pooling), rows)
         return self.classifier(z, batch, rows)
+
+    def attention_weights(self, h: Tensor, batch: Batch, rows: Tensor) -> Tensor:
+        assert self.attention
+        shown = h[: rows_that_fit(math.prod(self.options.tokens))]
+        return self.attention.weights(self.quantiser(shown).graph, self.quantiser)[:, None]

@@ -1,0 +1,61 @@
+"""Training labels as further features of their nodes (Shi et al., 2021, arXiv:2009.03509).
+
+They are the last columns, one per class. The run stores them, each with a key that finds its node again.
+"""
+
+import scipy.sparse as sp
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vecformer_cli.datasets.base import digest_of
+from vecformer_cli.datasets.fields import Graph
+from vecformer_cli.ops.sparse import csr_tensor, with_values
+
+
+def _keys(graph: Graph) -> Tensor:
+    """Nodes without ids are known only in the very same graph."""
+    if "key" in graph:
+        return graph.key[:, 0]
+    return int(digest_of(graph.x, graph.edge_index).hexdigest()[:15], 16) + torch.arange(len(graph.x))
+
+
+def known_labels(graph: Graph, rows: Tensor) -> Tensor:
+    """2 × rows: their keys, ascending, and their classes."""
+    keys, order = _keys(graph)[rows].sort()
+    return torch.stack([keys, graph.y[rows[order]]])
+
+
+def classes_of_nodes(graph: Graph, known: Tensor) -> Tensor:
+    """-1 where none is known. The graph's own labels are not read."""
+    if not known.numel():
+        return torch.full((len(graph.x),), -1)
+    keys = _keys(graph).contiguous()
+    places = torch.searchsorted(known[0], keys).clamp(max=known.shape[1] - 1)
+    return torch.where(known[0, places] == keys, known[1, places], -1)
+
+
+def with_label_columns(x: Tensor, classes: Tensor, columns: int) -> Tensor:
+    is_known = classes >= 0
+    if not x.is_sparse_csr:
+        return F.pad(x, (0, columns)).index_put_(
+            (is_known.nonzero()[:, 0], x.shape[1] + classes[is_known]), torch.ones(())
+        )
+    own = sp.csr_array((x.values(), x.col_indices(), x.crow_indices()), x.shape)
+    starts = F.pad(is_known.cumsum(0), (1, 0))
+    labels = sp.csr_array((torch.ones(int(starts[-1])), classes[is_known], starts), (len(x), columns))
+    both = sp.hstack([own, labels], format="csr")
+    starts, indices = (torch.from_numpy(part).long() for part in (both.indptr, both.indices))
+    return csr_tensor(starts, indices, torch.from_numpy(both.data), both.shape)
+
+
+def without_labels(x: Tensor, columns: int, hidden: Tensor | None = None) -> Tensor:
+    """With zeros in the label columns of the nodes that `hidden` marks, or of all."""
+    if not columns:
+        return x
+    first = x.shape[1] - columns
+    hidden = torch.ones(len(x), dtype=torch.bool, device=x.device) if hidden is None else hidden
+    if not x.is_sparse_csr:
+        return torch.cat([x[:, :first], x[:, first:] * ~hidden[:, None]], 1)
+    is_hidden = hidden.repeat_interleave(x.crow_indices().diff()) & (x.col_indices() >= first)
+    return with_values(x, x.values().masked_fill(is_hidden, 0))

@@ -1,0 +1,82 @@
+"""Figures 1 and 7 of the VecFormer paper: how uneven attention is, and whether it follows the classes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import mean
+
+import numpy as np
+
+from vecformer_cli.reports.layout import Plot, Section
+from vecformer_cli.reports.plots import MOST_LABELS, bar_plot, scatter_plot
+from vecformer_cli.training.result import Attention, Trace
+
+FEWEST_POINTS, PERPLEXITY = 10, 30
+_SPREAD = (
+    "The spread is the standard deviation of a node's attention weights over their mean, averaged over a "
+    "sample of nodes. At 0 a node attends to all keys alike. The deviation alone shrinks with the keys' "
+    "number."
+)
+
+
+def attention_section(runs: Mapping[str, Sequence[Trace]], where: str = "") -> Section:
+    """Of those models that attend globally."""
+    described = {
+        name: [trace.attention for trace in traces if trace.attention] for name, traces in runs.items()
+    }
+    described = {name: attentions for name, attentions in described.items() if attentions}
+    spreads = {name: _means([each.spreads for each in attentions]) for name, attentions in described.items()}
+    scores = {name: _scores(runs[name], list(spreads[name])) for name in described}
+    rows: list[list[str]] = []
+    plots: list[Plot] = []
+    for name, (first, *_) in described.items():
+        for split, spread in spreads[name].items():
+            figures = (
+                f"{first.keys:,}",
+                f"{spread / first.keys:.2g}",
+                f"{spread:.3f}",
+                f"{scores[name][split]:.4f}",
+            )
+            rows.append([name, split, *figures])
+        plots += _map(name, first, runs[name][0].outputs)
+    if not rows:
+        return Section("")
+    metric = runs[next(iter(described))][0].result.metric
+    if len(described) > 1:
+        plots[:0] = [
+            Plot(
+                bar_plot(spreads, "spread of attention"), "The spread of attention, as a mean over the seeds."
+            ),
+            Plot(bar_plot(scores, metric), "The scores of the same runs."),
+        ]
+    header = ("model", "split", "keys", "deviation", "spread", metric)
+    return Section(f"Attention{where}", [_SPREAD], [(header, rows)], plots)
+
+
+def _means(by_seed: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    return {split: mean(each.get(split, np.nan) for each in by_seed) for split in by_seed[0]}
+
+
+def _scores(traces: Sequence[Trace], splits: Sequence[str]) -> dict[str, float]:
+    results = (trace.result for trace in traces)
+    return _means(
+        [
+            {split: each.metrics.get(split, {}).get(each.metric, np.nan) for split in splits}
+            for each in results
+        ]
+    )
+
+
+def _map(model: str, attention: Attention, class_names: Sequence[str]) -> Iterator[Plot]:
+    points = np.array(attention.points, np.float32)
+    if len(points) < FEWEST_POINTS or points.shape[1] < 2 or not (size := points.std()):
+        return
+    from sklearn.manifold import TSNE  # slow to import
+
+    embedded = TSNE(perplexity=min(PERPLEXITY, len(points) / 4), random_state=0).fit_transform(points / size)
+    classes = np.array(attention.classes)
+    commonest = np.sort(np.argsort(-np.bincount(classes), kind="stable")[: MOST_LABELS - 1])
+    groups = [(class_names[number], embedded[classes == number]) for number in commonest]
+    groups.append(("others", embedded[~np.isin(classes, commonest)]))
+    yield Plot(
+        scatter_plot([(name, members) for name, members in groups if len(members)]),
+        f"{model}: t-SNE of the attention weights of {len(points):,} {attention.split} nodes, by true class.",
+    )

@@ -1,0 +1,79 @@
+"""What the page of a run, of a comparison and of a folder of runs each show."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from vecformer_cli.models.budget import spell_budget
+from vecformer_cli.reports import comparison as tables
+from vecformer_cli.reports.attention import attention_section
+from vecformer_cli.reports.curves import stage_plots, training_plots
+from vecformer_cli.reports.layout import Plot, Section, render
+from vecformer_cli.reports.plots import Line, line_plot
+from vecformer_cli.reports.scores import result_tables, summary_lines
+from vecformer_cli.reports.sweeps import sweep_sections
+from vecformer_cli.training.result import Comparison, Trace
+
+
+def run_page(trace: Trace) -> str:
+    result = trace.result
+    lead, *stages = summary_lines(result)
+    values = [
+        (f"{section}.{key}", str(value))
+        for section, options in trace.settings.items()
+        for key, value in options.items()
+    ]
+    early = [plot for stage, history in trace.histories.items() for plot in stage_plots(stage, history)]
+    sections = [
+        Section(
+            "Scores", [*filter(None, [result.verdict]), *stages], list(result_tables(result, per_class=True))
+        ),
+        Section("Training", plots=[*early, *training_plots({result.model: [trace]}, [result.model])]),
+        attention_section({result.model: [trace]}),
+        Section("Settings", tables=[(("setting", "value"), values)]),
+    ]
+    return render(f"{result.model} on {Path(result.dataset).name}", lead, sections)
+
+
+def comparison_page(comparison: Comparison, traces: Mapping[str, Trace]) -> str:
+    """`traces` has each run by its folder's name."""
+    columns, finished = tables.all_columns(comparison), [entry for entry in comparison.models if entry.runs]
+    names = list(dict.fromkeys(entry.name for entry in finished))
+    by_size = []
+    for name in names:
+        points = sorted(
+            (entry.params, entry.mean, entry.std or 0) for entry in finished if entry.name == name
+        )
+        by_size.append(Line(name, *zip(*points, strict=True)))
+    sizes = line_plot(by_size, names, "parameters", f"test {comparison.metric}", sizes=True)
+    sections = [
+        Section(
+            "Results", [comparison.method, *tables.failures(comparison)], [(columns, tables.rows(columns))]
+        ),
+        Section("Score against size", plots=[Plot(sizes, "Mean and standard deviation over the seeds.")]),
+    ]
+    for budget in dict.fromkeys(entry.budget for entry in finished):
+        runs = {
+            entry.name: [traces[run] for run in entry.runs] for entry in finished if entry.budget == budget
+        }
+        size = f" at {spell_budget(budget)} parameters" if budget else ""
+        sections += [
+            Section(f"Training{size}", plots=list(training_plots(runs, names))),
+            attention_section(runs, size),
+        ]
+    return render(tables.title(comparison), comparison.verdict, sections)
+
+
+def folder_page(name: str, traces: Mapping[str, Trace], left_out: Sequence[str]) -> str:
+    """`traces` has each run by its folder's name, and `left_out` says why others are missing."""
+    sweeps = list(sweep_sections(list(traces.values())))
+    lead = f"{len(traces):,} finished run{'s' * (len(traces) > 1)}."
+    if not sweeps:
+        lead += " Runs that differ in one number, such as --codes or --tokens, would be plotted against it."
+    rows = []
+    for folder, trace in traces.items():
+        result = trace.result
+        scores = (result.metrics.get(split, {}).get(result.metric) for split in ("valid", "test"))
+        about = (folder, result.model, Path(result.dataset).name, f"{result.params:,}", result.metric or "-")
+        rows.append([*about, *(tables.shown(score, ".4f") for score in scores)])
+    header = ("run", "model", "dataset", "params", "metric", "valid", "test")
+    return render(f"The runs in {name}", lead, [*sweeps, Section("Runs", left_out, [(header, rows)])])

@@ -1,0 +1,142 @@
+"""Runs that differ in one numeric setting, plotted against it.
+
+For `codes` and `tokens`, those are figures 5 and 6 of the VecFormer paper.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from statistics import mean, stdev
+from typing import Any, NamedTuple
+
+from vecformer_cli.reports.layout import Plot, Section
+from vecformer_cli.reports.plots import Line, line_plot
+from vecformer_cli.training.result import Trace
+
+Numbers = tuple[float, ...]
+_NO_DIFFERENCE = ("seed", "tensorboard")
+
+
+class Series(NamedTuple):
+    """Runs that agree in everything but one setting and the seed."""
+
+    label: str
+    runs: dict[Numbers, list[Trace]]  # by that setting's value
+
+    @property
+    def first(self) -> Trace:
+        return next(iter(self.runs.values()))[0]
+
+
+def _by_name(trace: Trace) -> dict[str, dict[str, Any]]:
+    """By name and then by section, as one flag such as --dropout sets several sections."""
+    values: dict[str, dict[str, Any]] = defaultdict(dict, command={"": trace.result.is_only_pretrained})
+    for section, options in trace.settings.items():
+        for name in options.keys() - set(_NO_DIFFERENCE):
+            values[name][section] = options[name]
+    return values
+
+
+def _numbers(values: Sequence[Any]) -> Numbers | None:
+    """Sections that agree count once."""
+    distinct = [value for place, value in enumerate(values) if value not in values[:place]]
+    flat = [part for value in distinct for part in (value if isinstance(value, list) else [value])]
+    return tuple(flat) if flat and all(type(part) in (int, float) for part in flat) else None
+
+
+def find_series(traces: Sequence[Trace], name: str) -> list[Series]:
+    groups: dict[str, list[tuple[Trace, dict[str, dict[str, Any]]]]] = defaultdict(list)
+    for trace in traces:
+        if name in (settings := _by_name(trace)):
+            # Under a budget the width is an outcome, and no further difference.
+            free = (name, "hidden", "feedforward") if settings["params"].get("run") else (name,)
+            groups[str(sorted(item for item in settings.items() if item[0] not in free))].append(
+                (trace, settings)
+            )
+    found = []
+    for members in groups.values():
+        first = members[0][1]
+        varied = [
+            part
+            for part in first[name]
+            if any(each[name].get(part) != first[name][part] for _, each in members)
+        ]
+        runs = defaultdict(list)
+        for trace, settings in members:
+            if numbers := _numbers([settings[name].get(part) for part in varied]):
+                runs[numbers].append(trace)
+        if len(runs) > 1:
+            found.append((dict(sorted(runs.items())), first))
+    return [Series(_label(runs, own, [other for _, other in found], name), runs) for runs, own in found]
+
+
+def _label(
+    runs: Mapping[Numbers, list[Trace]],
+    own: Mapping[str, Any],
+    everyones: Sequence[Mapping[str, Any]],
+    varied: str,
+) -> str:
+    """The model and the data, and whatever else tells this series from others of those."""
+    result = next(iter(runs.values()))[0].result
+    alike = [
+        each for each in everyones if all(each[key] == own[key] for key in ("model", "dataset", "command"))
+    ]
+    further = (
+        f", {name} {'/'.join(dict.fromkeys(map(str, values.values())))}"
+        for name, values in sorted(own.items())
+        if name != varied and any(other.get(name) != values for other in alike)
+    )
+    return f"{result.model} on {Path(result.dataset).name}{''.join(further)}"
+
+
+def sweep_sections(traces: Sequence[Trace]) -> Iterator[Section]:
+    settings = list(map(_by_name, traces))
+    for name in sorted({name for each in settings for name in each if each[name] != settings[0].get(name)}):
+        if name == "hidden" and all(each["params"].get("run") for each in settings):
+            continue
+        found = find_series(traces, name)
+        plots = [_loss_plot(series, name) for series in found if series.first.result.is_only_pretrained]
+        for metric in dict.fromkeys(filter(None, (series.first.result.metric for series in found))):
+            scored = [series for series in found if series.first.result.metric == metric]
+            plots += (_score_plot(scored, name, metric, split) for split in ("valid", "test"))
+        if plots:
+            yield Section(f"Against {name}", plots=plots)
+
+
+def _line(label: str, series: Series, values: list[Numbers], split: str, figure: str) -> Line:
+    points = [
+        (values.index(value), mean(scores), stdev(scores) if len(scores) > 1 else 0)
+        for value, traces in series.runs.items()
+        if (
+            scores := [
+                score
+                for each in traces
+                if (score := each.result.metrics.get(split, {}).get(figure)) is not None
+            ]
+        )
+    ]
+    return Line(label, *zip(*points, strict=True)) if points else Line(label, (), ())
+
+
+def _plot(lines: list[Line], values: list[Numbers], x_name: str, y_name: str) -> str:
+    ticks = ["x".join(f"{part:g}" for part in value) for value in values]
+    return line_plot(lines, [line.label for line in lines], x_name, y_name, ticks=ticks)
+
+
+def _loss_plot(series: Series, name: str) -> Plot:
+    values, figures = list(series.runs), series.first.result.metrics["train"]
+    lines = [
+        _line(figure.removesuffix("loss").rstrip("_") or "total", series, values, "train", figure)
+        for figure in figures
+        if figure.endswith("loss")
+    ]
+    caption = f"{series.label}: the losses in the last epoch of pretraining, as mean and sd over the seeds."
+    return Plot(_plot(lines, values, name, "loss"), caption)
+
+
+def _score_plot(found: Sequence[Series], name: str, metric: str, split: str) -> Plot:
+    values = sorted({value for series in found for value in series.runs})
+    lines = [_line(series.label, series, values, split, metric) for series in found]
+    advice = " Choose by this one." if split == "valid" else ""
+    caption = f"The {split} {metric} against {name}, as mean and sd over the seeds.{advice}"
+    return Plot(_plot(lines, values, name, f"{split} {metric}"), caption)
