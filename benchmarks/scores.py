@@ -161,10 +161,8 @@ def as_markdown(table: Table, book: ScoreBook) -> str:
         for row in rows:
             scores, wanted = book.scores(row), len(list(row.seeds))
             for split in (split for split in table.splits if scores and split in scores[0]):
-                values, title = (
-                    [each[split] for each in scores],
-                    row.dataset + f" {split}" * (len(table.splits) > 1),
-                )
+                values = [each[split] for each in scores]
+                title = row.dataset + f" {split}" * (len(table.splits) > 1)
                 text = _cell(values, first.get(title) if table.paired else None)
                 cells[label][title] = text + f" ({len(values)} of {wanted} seeds)" * (len(values) < wanted)
                 first.setdefault(title, values)

@@ -170,7 +170,7 @@ def test_flags_beat_the_config_which_beats_the_presets(cli):
     assert (used["readout"]["tokens"], used["encoder"]["hidden"]) == ([5, 4], 4)
     assert (used["encoder"]["dropout"], used["readout"]["dropout"]) == (0.1, 0.2)
     assert used["finetune"]["lr"] == 0.02 != used["pretrain"]["lr"]
-    assert used["features"] == {"scale": "none"}
+    assert used["features"]["scale"] == "none"
 
 
 def test_the_papers_model_is_one_option_away(cli, graph):

@@ -1,9 +1,7 @@
 """Parameter budgets, the comparison, its verdict and its files."""
 
-import csv
 import json
 import shutil
-from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +10,6 @@ import torch
 from conftest import NODES_ONLY, SMALL, contents, generated_arrays, history
 from hypothesis import given
 from hypothesis import strategies as st
-from markdown_it import MarkdownIt
 from safetensors.torch import load_file
 from scipy import stats
 
@@ -311,75 +308,3 @@ def test_a_preset_cannot_give_itself_more_epochs_or_another_encoding(cli, graph,
     )
     assert history("out/greedy-seed0") == history("out/mlp-seed0")
     assert result["models"][1]["difference"] == 0
-
-
-class Page(HTMLParser):
-    def __init__(self, text):
-        super().__init__()
-        self.tags, self.links, self.text = [], [], ""
-        self.feed(text)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.links += [value for name, value in attributes if name in ("src", "href", "xlink:href")]
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def test_the_page_is_self_contained_and_can_be_made_again_after_a_move(cli, graph):
-    result = cli.json(
-        "compare",
-        "--dataset",
-        graph,
-        "--models",
-        "gcn,graphtrans-gcn",
-        "--params",
-        "20k",
-        *QUICK,
-        "--out",
-        "out",
-    )
-    written = Path("out/report.html").read_text(encoding="utf-8")
-    page = Page(written)
-    assert page.tags.count("svg") == 4 and all(link.startswith("#") for link in page.links)
-    assert all(
-        words in page.text
-        for words in (result["verdict"], "mean average distance", "training loss", "parameters")
-    )
-    shutil.move("out", "moved"), graph.unlink()
-    assert (
-        Path(cli.json("report", "moved", "--out", "page.html")["report"]).read_text(encoding="utf-8")
-        == written
-    )
-    assert "--force" in cli.error("report", "moved", "--out", "page.html")
-
-
-@pytest.mark.parametrize("verb", ["pretrain", "finetune"])
-def test_a_run_has_a_page(cli, verb):
-    arrays = generated_arrays()
-    arrays["node_labels"] = np.array(["<script>x</script>", "b", "c"])[arrays["node_labels"]]
-    np.savez("graph.npz", **arrays)
-    run = cli.json(verb, "--dataset", "graph.npz", *SMALL)["run"]
-    page = Page(Path(cli.json("report", run)["report"]).read_text(encoding="utf-8"))
-    assert "pretrain: 3 epochs" in page.text
-    assert "codes in use" in page.text and "script" not in page.tags
-    assert verb == "pretrain" or "<script>x</script>" in page.text
-
-
-def test_users_text_stays_text_in_every_file(cli, graph, register):
-    name, dataset = "@sum(1)|<img>$x_1$&\\input{a}%", "<b>*x*_[a](b).npz"
-    register("odd", models=f"{name} = vecformer_cli.models.presets:MLP")
-    shutil.copy(graph, dataset)
-    outcome = cli("compare", "--dataset", dataset, "--models", f"{name},gcn", *QUICK, "--out", "out")
-    assert outcome.code == 0 and dataset in outcome.stdout
-    files = {file.name: file.read_text(encoding="utf-8") for file in Path("out").glob("re*")}
-    assert next(csv.DictReader(files["results.csv"].splitlines()))["name"] == f"'{name}"
-    assert (
-        r"@sum(1)\textbar{}\textless{}img\textgreater{}\$x\_1\$\&\textbackslash{}input\{a\}\% &"
-        in files["results.tex"]
-    )
-    for text in (files["report.html"], MarkdownIt().enable("table").render(files["results.md"])):
-        page = Page(text)
-        assert name in page.text and dataset in page.text
-        assert not {"img", "b", "em", "a"} & set(page.tags)

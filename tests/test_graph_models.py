@@ -19,7 +19,7 @@ from vecformer_cli.experiments.settings import Layer
 from vecformer_cli.models.base import count_parameters
 from vecformer_cli.models.encoders.gcn import GCN
 from vecformer_cli.models.encoders.gin import GIN
-from vecformer_cli.models.encoders.stack import StackOptions
+from vecformer_cli.models.encoders.options import StackOptions
 from vecformer_cli.models.readouts.graphtrans import GraphTransOptions, GraphTransReadout
 from vecformer_cli.models.smoothing import mean_average_distance
 from vecformer_cli.ops.packed_attention import Sequences, attend

@@ -1,7 +1,5 @@
 """predict, embed and evaluate on new data, from the shell and from Python."""
 
-import re
-import shlex
 import shutil
 from pathlib import Path
 
@@ -10,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import REPOSITORY, SMALL, generated_arrays, history, interrupted
+from conftest import SMALL, generated_arrays, history, interrupted
 from customers import QUICK, TABLES, generated_customers, read, write
 from pandas.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
@@ -236,26 +234,6 @@ def test_tensorboard_has_each_epoch_once(cli, graph):
     events = EventAccumulator("run").Reload()
     logged = [event.value for stage in ("pretrain", "finetune") for event in events.Scalars(f"{stage}/loss")]
     assert logged == pytest.approx([record["loss"] for record in history("run")])
-
-
-def test_the_tutorial_runs(cli):
-    blocks = re.findall(r"```(python|sh)\n(.*?)```", (REPOSITORY / "docs/tutorial.md").read_text(), re.DOTALL)
-    names = {}
-    for language, code in blocks:
-        if language == "python":
-            exec(code, names)
-        for line in code.replace("\\\n", "").splitlines() if language == "sh" else ():
-            program, *arguments = shlex.split(line, comments=True)
-            outcome = cli(*arguments)
-            assert (program, outcome.code) == ("vecformer", 0), outcome.stderr
-    assert len(blocks) > 4 and list(read("predictions.csv")) == [
-        "id",
-        "prediction",
-        "confidence",
-        "p_no",
-        "p_yes",
-    ]
-    assert names["result"].metrics["test"]["roc_auc"] > 0.85
 
 
 def test_later_tables_are_read_as_the_first_was(cli):

@@ -11,12 +11,11 @@ from torch_geometric.utils import remove_self_loops, to_dense_adj, to_undirected
 
 from vecformer_cli import experiments
 from vecformer_cli.core import Batch
+from vecformer_cli.training.objectives.code_use import code_use, spread_loss
 from vecformer_cli.training.objectives.reconstruction import (
     ReconstructionOptions,
-    code_use,
     feature_loss,
     graph_loss,
-    spread_loss,
     structure_loss,
 )
 

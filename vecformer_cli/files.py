@@ -24,6 +24,14 @@ def reading(path: object, fix: str = "Mend or replace it.") -> Iterator[None]:
         raise VecformerError(f"Cannot read {path}: {cause}. {fix}") from error
 
 
+def require_readable_version(path: object, found: int, newest: int) -> None:
+    if found > newest:
+        raise VecformerError(
+            f"{path} has the newer format version {found}, and this vecformer reads up to {newest}. "
+            "Upgrade vecformer."
+        )
+
+
 def as_no_formula(text: str) -> str:
     """For a CSV cell: a spreadsheet would run text that starts like a formula. A signed number does not."""
     return f"'{text}" if re.match(r"\s*([=@]|[+-](?!\d*\.?\d+$))", text) else text

@@ -20,10 +20,8 @@ class Blocks:
         matrix = getattr(matrix, "group", matrix)  # that of a backed AnnData
         self._indices = None
         if isinstance(matrix, h5py.Group):
-            self.shape, self.by_cell = (
-                tuple(matrix.attrs["shape"]),
-                matrix.attrs["encoding-type"] == "csr_matrix",
-            )
+            self.shape = tuple(matrix.attrs["shape"])
+            self.by_cell = matrix.attrs["encoding-type"] == "csr_matrix"
             self._values, self._indices, starts = matrix["data"], matrix["indices"], matrix["indptr"][:]
         elif sp.issparse(matrix):
             self.shape, self.by_cell = matrix.shape, matrix.format != "csc"

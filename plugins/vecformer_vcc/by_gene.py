@@ -112,10 +112,8 @@ class ByGene(AbstractContextManager["ByGene"]):
         smallest, largest = values.min(initial=0), values.max(initial=0)
         with self._lock:
             self.totals[lines if by_cell else slice(None)] += totals
-            self.smallest, self.largest = (
-                np.minimum(self.smallest, smallest),
-                np.maximum(self.largest, largest),
-            )
+            self.smallest = np.minimum(self.smallest, smallest)
+            self.largest = np.maximum(self.largest, largest)
             self.is_whole &= is_whole
             self.is_float32 &= values.dtype == np.float32
         return _Tile(self._shelf.put(values), self._shelf.put(cells), starts[np.append(self._is_gene, True)])

@@ -139,14 +139,18 @@ def without_controls(label: str, controls: set[str], genes: GeneFinder, others: 
     return label
 
 
+def as_perturbation(name: str, genes: GeneFinder) -> str:
+    """Outside a screen, where the controls can only have their usual names."""
+    return without_controls(name, set(CONTROLS), genes, set()) or name
+
+
 def group_cells(obs: pd.DataFrame, genes: GeneFinder, options: LabelOptions) -> Groups:
     kept = _select(obs, options.where)
     column, labels, controls = _find_labels(obs, kept, options, genes)
     counts = dict(zip(labels.categories, np.bincount(labels.codes).tolist(), strict=True))
     group = dict.fromkeys(controls, CONTROL)
-    spellings: dict[tuple[str, ...], dict[str, str]] = defaultdict(
-        dict
-    )  # each perturbation's labels, with names
+    # Each perturbation's labels, with their names.
+    spellings: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
     plain_controls, others, unlabelled = set(map(_loose, controls)), set(counts), 0
     for label in sorted(counts.keys() - group.keys(), key=lambda label: (-counts[label], label)):
         if label.casefold() in BLANKS and not genes.find(label):

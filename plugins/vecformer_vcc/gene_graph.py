@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from vecformer_cli.core import VecformerError
-from vecformer_cli.files import reading, writing
+from vecformer_cli.files import reading, require_readable_version, writing
 
 FORMAT_VERSION = 1
 SETTINGS, GRAPH = "vecformer", "coexpression"  # in uns, and in varp
@@ -28,11 +28,7 @@ def read_gene_graph(path: Path) -> anndata.AnnData:
                     f"{path} is not a gene graph. If it is a screen, make one: vecformer vcc build-graph "
                     f"--input {shlex.quote(str(path))}"
                 )
-            if (found := file[f"uns/{SETTINGS}/format_version"][()]) > FORMAT_VERSION:
-                raise VecformerError(
-                    f"{path} has the newer format version {found}, and this vecformer reads up to "
-                    f"{FORMAT_VERSION}. Upgrade vecformer."
-                )
+            require_readable_version(path, file[f"uns/{SETTINGS}/format_version"][()], FORMAT_VERSION)
         return anndata.read_h5ad(path)
 
 

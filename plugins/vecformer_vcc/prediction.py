@@ -11,7 +11,7 @@ from vecformer_cli.core import VecformerError, did_you_mean, plugin_log, some_of
 from vecformer_cli.datasets.base import Subset
 from vecformer_cli.experiments import reopen
 from vecformer_cli.files import PathLike
-from vecformer_vcc.cells import CONTROLS, without_controls
+from vecformer_vcc.cells import as_perturbation
 from vecformer_vcc.features import GeneFeatures
 from vecformer_vcc.genes import GeneFinder
 
@@ -39,7 +39,7 @@ def predict(
             f"The run {run} was not trained on a gene graph. Start with: vecformer vcc build-graph"
         )
     genes, finder = features.genes, GeneFinder(features.genes.var)
-    labels = [without_controls(name, set(CONTROLS), finder, set()) or name for name in names]
+    labels = [as_perturbation(name, finder) for name in names]
     _check_targets(labels, finder, list(genes.obs_names), allow_unmeasured)
     used = {
         finder.target_key(genes.obs_names[row])

@@ -12,7 +12,7 @@ import pandas as pd
 from vecformer_cli.core import VecformerError, plugin_log, some_of
 from vecformer_cli.files import PathLike, reading
 from vecformer_cli.tables import Table, read_table
-from vecformer_vcc.cells import CONTROLS, without_controls
+from vecformer_vcc.cells import as_perturbation
 from vecformer_vcc.differential import long_table
 from vecformer_vcc.gene_graph import FIX, SETTINGS, read_gene_graph
 from vecformer_vcc.genes import GeneFinder, gene_table
@@ -58,10 +58,7 @@ class _Pairs:
 
     def align(self, finder: GeneFinder, genes: pd.Index) -> dict[tuple[str, ...], list[np.ndarray]]:
         """Each perturbation's rows, and their places among `genes`."""
-        identities = [
-            finder.identity(without_controls(name, set(CONTROLS), finder, set()) or name)
-            for name in self.targets
-        ]
+        identities = [finder.identity(as_perturbation(name, finder)) for name in self.targets]
         places = genes.get_indexer(self.genes)[self.gene]
         codes, distinct = pd.factorize(pd.Series(identities))
         codes = codes[self.target]

@@ -1,9 +1,7 @@
 from typing import Annotated
 
-from vecformer_cli.commands.console import note, print_json, stderr, stdout
+from vecformer_cli.commands.console import QUIET_SECONDS, note, print_json, stderr, stdout
 from vecformer_cli.commands.options import MODEL, TRAINING, SharedFlags, option, with_flags
-
-QUIET_SECONDS = 30  # between progress lines in a log; each run also gets a line of its own
 
 
 @with_flags

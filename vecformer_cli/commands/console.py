@@ -14,6 +14,7 @@ from vecformer_cli.reports.scores import describe
 if TYPE_CHECKING:
     from vecformer_cli.training.result import Result
 
+QUIET_SECONDS = 30  # between progress lines in the log of many runs, each of which also gets a line
 stdout, stderr = Console(), Console(stderr=True)
 
 

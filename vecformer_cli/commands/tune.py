@@ -1,8 +1,7 @@
 import shlex
 from typing import Annotated
 
-from vecformer_cli.commands.compare import QUIET_SECONDS
-from vecformer_cli.commands.console import note, print_json, stderr, stdout
+from vecformer_cli.commands.console import QUIET_SECONDS, note, print_json, stderr, stdout
 from vecformer_cli.commands.options import TRAINING, TrainingFlags, option, with_flags
 
 

@@ -25,10 +25,8 @@ def profile_of(graph: Graph) -> Tensor:
         deviation = (squares - mean**2).clamp(min=0).sqrt()
     else:
         deviation, mean = torch.std_mean(x, 0, correction=0)
-    means, deviations = (
-        torch.cat([mean, degree.mean()[None]]),
-        torch.cat([deviation, degree.std(correction=0)[None]]),
-    )
+    means = torch.cat([mean, degree.mean()[None]])
+    deviations = torch.cat([deviation, degree.std(correction=0)[None]])
     return torch.stack([torch.full_like(means, len(x)), means, deviations])
 
 

@@ -1,4 +1,4 @@
-"""From the arrays in a file to a checked PyG graph."""
+"""From the arrays in a file to a checked graph."""
 
 from collections.abc import Sequence
 from typing import Any

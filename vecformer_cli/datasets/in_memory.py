@@ -123,8 +123,6 @@ def _as_tables(graph: Any) -> dict[str, Any]:
             raise VecformerError(
                 "The graph's masks must have one boolean per node, and must not overlap. Mend them."
             )
-        nodes["split"], settings["split"] = (
-            np.select([mask.numpy() for mask in masks.values()], list(masks), ""),
-            "split",
-        )
+        nodes["split"] = np.select([mask.numpy() for mask in masks.values()], list(masks), "")
+        settings["split"] = "split"
     return settings

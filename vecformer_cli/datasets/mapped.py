@@ -23,7 +23,7 @@ from vecformer_cli.datasets.download import cache_dir
 from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.graphs import require_finite
 from vecformer_cli.datasets.splits import random_split
-from vecformer_cli.files import reading, writing
+from vecformer_cli.files import reading, require_readable_version, writing
 
 log = logging.getLogger(__name__)
 
@@ -56,8 +56,7 @@ def write_mapped(folder: Path, task: Task, x: np.ndarray, edges: np.ndarray, y: 
 def read_mapped(folder: Path) -> tuple[Task, Graph]:
     with reading(folder, "Delete it, and convert the graph again."):
         about = json.loads((folder / ABOUT).read_bytes())
-        if about["format_version"] > FORMAT_VERSION:
-            raise ValueError("a newer vecformer wrote it")
+        require_readable_version(folder, about["format_version"], FORMAT_VERSION)
         # Copy on write, so that nothing can change the files.
         x, edge_index, y = (
             torch.from_numpy(np.load(folder / f"{name}.npy", "c")) for name in ("x", "edge_index", "y")

@@ -48,9 +48,8 @@ def _task(labels: np.ndarray, evaluator: Any) -> tuple[Task, np.ndarray]:
     if evaluator.eval_metric != "rmse" and evaluator.num_tasks == 1:
         return Task.of_classes("01", "graph"), np.nan_to_num(labels[:, 0], nan=-1).astype(np.int64)
     columns = tuple(map(str, range(evaluator.num_tasks)))
-    return Task(
-        "regression" if evaluator.eval_metric == "rmse" else "multilabel", columns, "graph"
-    ), labels.copy("C")
+    task = Task("regression" if evaluator.eval_metric == "rmse" else "multilabel", columns, "graph")
+    return task, labels.copy("C")
 
 
 def _official_score(evaluator: Any, predictions: Predictions) -> float | None:

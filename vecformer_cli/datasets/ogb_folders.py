@@ -90,9 +90,8 @@ def _task(labels: np.ndarray, level: Level) -> tuple[Task, np.ndarray]:
     known = labels[~np.isnan(labels)]
     if labels.shape[1] == 1 and (known == known.round()).all():
         classes = np.unique(known[known >= 0]).astype(int)
-        return Task.of_classes(classes, level), np.where(
-            labels[:, 0] >= 0, classes.searchsorted(labels[:, 0]), -1
-        )
+        numbers = np.where(labels[:, 0] >= 0, classes.searchsorted(labels[:, 0]), -1)
+        return Task.of_classes(classes, level), numbers
     kind = "multilabel" if np.isin(known, (0, 1)).all() else "regression"
     return Task(kind, tuple(map(str, range(labels.shape[1]))), level), labels.copy("C")  # type: ignore[arg-type]
 
@@ -101,10 +100,8 @@ def converted_nodes(name: str, folder: Folder) -> tuple[Task, Graph]:
     """One graph, mapped from the cache."""
 
     def read() -> Arrays:
-        nodes, edges = (
-            read_part(folder, "raw/num-node-list").item(),
-            read_part(folder, "raw/edge", np.int32).T,
-        )
+        nodes = read_part(folder, "raw/num-node-list").item()
+        edges = read_part(folder, "raw/edge", np.int32).T
         node_numbers([edges.min(), edges.max()], nodes, "raw/edge.csv.gz")
         has_labels = _has(folder, "node-label")
         task, y = _task(

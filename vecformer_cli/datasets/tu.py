@@ -114,10 +114,8 @@ class _Files:
             graph = make_collection(
                 graph_of_node[order], features[order], order.argsort()[edges], edge_features, y
             )
-        splits, names = (
-            {"random": random_split(graph.y, seed, 0.8, 0.1)},
-            {"node": node_names, "edge": edge_names},
-        )
+        splits = {"random": random_split(graph.y, seed, 0.8, 0.1)}
+        names = {"node": node_names, "edge": edge_names}
         return Dataset(task, graph, splits, feature_names=names, batch_source="graphs")
 
     def _labels(self, graphs: int) -> tuple[Task, np.ndarray]:

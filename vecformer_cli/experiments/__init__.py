@@ -6,8 +6,9 @@ from vecformer_cli.core import lazy_exports
 
 if TYPE_CHECKING:
     from vecformer_cli.experiments.comparison import compare
+    from vecformer_cli.experiments.embedding import embed
     from vecformer_cli.experiments.evaluation import evaluate, reopen
-    from vecformer_cli.experiments.prediction import embed, predict
+    from vecformer_cli.experiments.prediction import predict
     from vecformer_cli.experiments.reporting import report
     from vecformer_cli.experiments.training import finetune, pretrain
     from vecformer_cli.experiments.tuning import tune
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 __all__ = ["compare", "embed", "evaluate", "finetune", "predict", "pretrain", "reopen", "report", "tune"]
 
 _MODULES = {
-    **{"compare": "comparison", "evaluate": "evaluation", "reopen": "evaluation", "embed": "prediction"},
+    **{"compare": "comparison", "evaluate": "evaluation", "reopen": "evaluation", "embed": "embedding"},
     **{"predict": "prediction", "report": "reporting", "finetune": "training", "pretrain": "training"},
     "tune": "tuning",
 }

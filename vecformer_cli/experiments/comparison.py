@@ -65,9 +65,8 @@ def compare(
         )
     # Resuming only ever adds models and budgets.
     names = [*(earlier.models if earlier else []), *map(str.lower, _listed(models, "--models"))]
-    budgets = list(dict.fromkeys([*(earlier.budgets if earlier else []), *_budgets(params, layers)])) or [
-        None
-    ]
+    sizes = [*(earlier.budgets if earlier else []), *_budgets(params, layers)]
+    budgets = list(dict.fromkeys(sizes or [None]))
     field = Field(layers, list(dict.fromkeys(names)), budgets)
     note_if_bundled(layers)
     data_dir = choose_data_dir(data_dir) or (earlier.data_dir if earlier else None)

@@ -215,11 +215,9 @@ class Contest:
     def _summarise(self, entry: Entry, results: list[Result]) -> None:
         self._enter_scores(entry, [result.metrics for result in results])
         if self.study.trials:
-            entry.params, entry.input_params, entry.shape = (
-                round(median(result.params for result in results)),
-                None,
-                "tuned",
-            )
+            entry.params = round(median(result.params for result in results))
+            entry.input_params = None
+            entry.shape = "tuned"
         entry.runs = [result.run.name for result in results]
         entry.seconds_per_epoch = median(result.seconds_per_epoch for result in results)
         entry.seconds = mean(

@@ -12,11 +12,11 @@ from vecformer_cli import registry
 from vecformer_cli.core import Level, Stage, VecformerError
 from vecformer_cli.datasets.base import find_loader
 from vecformer_cli.datasets.encoding import EncodingOptions
-from vecformer_cli.datasets.in_memory import FILES
 from vecformer_cli.datasets.splits import choose_split
 from vecformer_cli.experiments.assembly import assemble
 from vecformer_cli.experiments.cost import estimate_seconds
-from vecformer_cli.experiments.plan import Plan, RunOptions, shared_defaults
+from vecformer_cli.experiments.plan import Plan, shared_defaults
+from vecformer_cli.experiments.run_options import RunOptions
 from vecformer_cli.experiments.settings import Layer, Settings
 from vecformer_cli.experiments.sizing import count_input_parameters, describe_shape, require_free_size
 from vecformer_cli.models.base import count_parameters
@@ -82,9 +82,7 @@ class Field:
         return next(iter(self.plans.values())).data_name
 
     def files(self) -> dict[str, Any]:
-        """Those of a graph in tables, by their whole paths."""
-        options = next(iter(self.plans.values())).dataset_options
-        return {name: getattr(options, name) for name in FILES} if self.run.dataset == "tables" else {}
+        return next(iter(self.plans.values())).files
 
     def standing(self) -> list[Entry]:
         return [entry for entry in self.entries if not entry.error]

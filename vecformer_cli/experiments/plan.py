@@ -3,17 +3,16 @@
 import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
-
-from pydantic import BeforeValidator, Field, field_validator
+from typing import Any, Self
 
 from vecformer_cli import registry
 from vecformer_cli.core import Options, Stage, Task, VecformerError, Widths
 from vecformer_cli.datasets.base import Dataset, Loader, Purpose, find_loader, is_path
 from vecformer_cli.datasets.encoding import EncodingOptions
+from vecformer_cli.datasets.in_memory import FILES
+from vecformer_cli.experiments.run_options import RunOptions
 from vecformer_cli.experiments.settings import Layer, Settings
 from vecformer_cli.models.base import Encoder, EncoderReadout, Model, Preset, Readout
-from vecformer_cli.models.budget import Grow, parse_budget
 from vecformer_cli.models.presets import (
     BATCHED_DEFAULTS,
     GRAPH_TASK_DEFAULTS,
@@ -25,44 +24,8 @@ from vecformer_cli.training.calibration import CalibrationOptions
 from vecformer_cli.training.loop import reseed
 from vecformer_cli.training.machine import Machine
 from vecformer_cli.training.objectives.base import Objective
+from vecformer_cli.training.objectives.needs import require_fit
 from vecformer_cli.training.run import Verb
-
-MOST_ENVIRONMENTS = 1000
-
-
-class RunOptions(Options):
-    dataset: str = Field("citeseer", min_length=1)
-    split: str | None = Field(None, min_length=1)
-    model: str = "vecformer"
-    encoder: str | None = None
-    readout: str | None = None
-    seed: int = Field(0, ge=0, lt=2**32)
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    params: Annotated[
-        int | None, BeforeValidator(lambda text: None if text is None else parse_budget(text))
-    ] = None
-    grow: Grow = "width"
-    tuned: bool = True  # whether the model's preset for this dataset is used
-    tensorboard: bool = False
-
-    @field_validator("model", "encoder", "readout", "precision", "grow", mode="before")
-    @classmethod
-    def _any_letter_case(cls, name: object) -> object:
-        return name.lower() if isinstance(name, str) else name
-
-    @field_validator("dataset", "split", mode="before")
-    @classmethod
-    def _name_or_absolute_path(cls, name: object, about: Any) -> object:
-        """Absolute, so that the run finds it from any folder."""
-        if not name or not isinstance(name, str | Path):
-            return name
-        text = str(name)
-        names_a_file = (
-            is_path(text)
-            if about.field_name == "dataset"
-            else text.lower().endswith(".npz") or Path(text).is_file()
-        )
-        return str(Path(text).expanduser().absolute()) if names_a_file else text.lower()
 
 
 def shared_defaults(loader: type[Loader]) -> list[Mapping[str, Any]]:
@@ -146,8 +109,19 @@ class Plan:
     @property
     def data_name(self) -> str:
         """For people: the dataset, or the chief file of a graph in tables."""
-        files = (getattr(self.dataset_options, name, None) for name in ("nodes", "edges"))
-        return str(next(filter(None, files), self.run.dataset))
+        return str(self.files.get("nodes") or self.files.get("edges") or self.run.dataset)
+
+    def changes_from(self, stored: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+        """As `Settings.changes_from`, but a file may have moved. The data's fingerprint tells the rest."""
+        places = ["run.dataset"] * is_path(self.run.dataset) + [f"dataset.{name}" for name in self.files]
+        return {
+            key: change for key, change in self.settings.changes_from(stored).items() if key not in places
+        }
+
+    @property
+    def files(self) -> dict[str, Any]:
+        """Those of a graph in tables, by their whole paths."""
+        return {name: getattr(self.dataset_options, name) for name in FILES if self.run.dataset == "tables"}
 
     def load_dataset(
         self, data_dir: Path | None, task: Task | None = None, *, reads_labels: bool = True
@@ -229,32 +203,9 @@ class Plan:
     ) -> Objective:
         reseed(self.run.seed, stage)
         kind, name = self.objective_class(stage), self.stages[stage].objective.lower()
-        if task.level not in kind.levels:
-            raise VecformerError(f"The objective {name} cannot do {task.level}-level tasks. Choose another.")
-        is_one_graph = self.batching is not None
-        if kind.reads_other_nodes and not is_one_graph:
-            raise VecformerError(
-                f"The objective {name} needs one graph with unlabelled nodes. Choose another."
-            )
-        if kind.needs_environments and not (environments or is_one_graph):
-            raise VecformerError(
-                f"The objective {name} needs environments, which this kind of data lacks. Choose another."
-            )
-        if kind.reads_other_nodes and self.batching == "sampled":
-            raise VecformerError(
-                f"The objective {name} needs the neighbours of unlabelled nodes too, which sampled batches "
-                "lack. Use --batching whole or --batching partitions."
-            )
+        require_fit(kind, name, task, self.batching, environments)
         arguments = model, features, task, self.settings.sections[name]
-        if not kind.needs_environments:
-            return kind(*arguments)
-        if not 2 <= environments <= MOST_ENVIRONMENTS:
-            raise VecformerError(
-                f"The objective {name} needs 2 to {MOST_ENVIRONMENTS:,} environments among the training "
-                f"rows, and this data has {environments:,}. Name a column of your nodes with --environment, "
-                "or use --split degree, pagerank or locality."
-            )
-        return kind(*arguments, environments)
+        return kind(*arguments, environments) if kind.needs_environments else kind(*arguments)
 
     def build_batch_source(self, model: Model, machine: Machine) -> BatchSource:
         """That of the dataset which was loaded last."""

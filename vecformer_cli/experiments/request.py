@@ -11,7 +11,7 @@ import torch
 
 from vecformer_cli.core import VecformerError
 from vecformer_cli.datasets.in_memory import FILES, PLACEHOLDER, InMemory, as_settings
-from vecformer_cli.experiments.plan import RunOptions
+from vecformer_cli.experiments.run_options import RunOptions
 from vecformer_cli.experiments.settings import Layer, Settings, read_config
 from vecformer_cli.experiments.stages import OnEpoch
 from vecformer_cli.files import PathLike

@@ -67,10 +67,13 @@ def build_trainer(job: Job, name: str) -> StageTrainer:
     )
 
 
+def monitored_metric(stage: Stage, dataset: Dataset) -> str | None:
+    return {"none": None, "default": dataset.metric_names[0]}.get(stage.monitor, stage.monitor)
+
+
 def _monitor(job: Job, stage: Stage) -> Monitor | None:
-    if stage.monitor == "none":
+    if (name := monitored_metric(stage, job.dataset)) is None:
         return None
-    name = job.dataset.metric_names[0] if stage.monitor == "default" else stage.monitor
     metric = job.metric(name)
 
     def score(predictions: Predictions) -> float:

@@ -61,10 +61,7 @@ def _follow(
     job = Job(plan, dataset, split, encoding, Machine(team.own_device(request.device), plan.run.precision))
     trainer = build_trainer(job, stage)
     trainer.restore(state, history)
-    with (
-        running_on(job.machine),
-        team.training_together(),
-        suppress(NotFiniteError),
-    ):  # the first reports that
+    # The first process reports a divergence.
+    with running_on(job.machine), team.training_together(), suppress(NotFiniteError):
         for _ in epochs_of(job, trainer):
             pass

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from vecformer_cli.core import VecformerError
-from vecformer_cli.datasets.base import Dataset, Split, is_path
-from vecformer_cli.datasets.in_memory import FILES, InMemory
+from vecformer_cli.datasets.base import Dataset, Split
+from vecformer_cli.datasets.in_memory import InMemory
 from vecformer_cli.experiments.assembly import assemble
 from vecformer_cli.experiments.attention import describe_attention
 from vecformer_cli.experiments.inheritance import Inheritance
@@ -118,8 +118,8 @@ def _start(request: Request, source: Path | None, folder: Path | None, force: bo
 
 def _keep_given_data(run: Run, plan: Plan) -> None:
     """What came from memory, so that the run can be resumed and can predict its own graph."""
-    for name in FILES:
-        if isinstance(given := getattr(plan.dataset_options, name, None), InMemory):
+    for name, given in plan.files.items():
+        if isinstance(given, InMemory):
             for older in run.path.glob(f"{DATA.format(name)}.*"):
                 older.unlink()
             given.save(run.path / DATA.format(name))
@@ -151,14 +151,8 @@ def _plan_to_resume(request: Request, run: Run, source: Path | None) -> Plan:
 
 
 def require_same_settings(run: Run, plan: Plan, *, but: str = "") -> None:
-    changes = plan.settings.changes_from(run.manifest.settings)
+    changes = plan.changes_from(run.manifest.settings)
     changes.pop(but, None)
-    if is_path(plan.run.dataset):  # it may have moved; the fingerprint will tell
-        changes.pop("run.dataset", None)
-    if plan.run.dataset == "tables":
-        changes = {
-            key: change for key, change in changes.items() if key.removeprefix("dataset.") not in FILES
-        }
     if changes:
         raise VecformerError(
             f"{run.path} resumes only with its own settings: {'; '.join(changes.values())}. "

@@ -7,14 +7,14 @@ from typing import Any
 import optuna
 from optuna.trial import TrialState
 
-from vecformer_cli.core import VecformerError
+from vecformer_cli.core import Stage, VecformerError
 from vecformer_cli.datasets.base import Dataset
 from vecformer_cli.experiments.assembly import assemble
 from vecformer_cli.experiments.plan import Plan
 from vecformer_cli.experiments.request import Request, choose_data_dir
 from vecformer_cli.experiments.settings import Layer
 from vecformer_cli.experiments.space import search_space, tidy
-from vecformer_cli.experiments.stages import build_trainer, epochs_of
+from vecformer_cli.experiments.stages import build_trainer, epochs_of, monitored_metric
 from vecformer_cli.training import team
 from vecformer_cli.training.machine import running_on
 from vecformer_cli.training.metrics import load_metric
@@ -27,10 +27,9 @@ REPORTS = 20  # per trial; from the second on, one whose best score is below the
 class Trials:
     def __init__(self, request: Request, plan: Plan, dataset: Dataset) -> None:
         self.request, self.plan, self.dataset, self.space = request, plan, dataset, search_space(plan)
-        monitor = next(reversed(plan.stages.values())).monitor if plan.stages else "default"
-        if monitor == "none":
+        if (metric := monitored_metric(next(reversed(plan.stages.values()), Stage()), dataset)) is None:
             raise VecformerError("Tuning needs a validation score. Leave out monitor=none.")
-        self.metric = dataset.metric_names[0] if monitor == "default" else monitor
+        self.metric = metric
         self.higher_is_better = load_metric(self.metric, dataset).higher_is_better
 
     def __reduce__(self) -> tuple[Any, ...]:

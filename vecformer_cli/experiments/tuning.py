@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vecformer_cli.core import VecformerError
-from vecformer_cli.datasets.in_memory import FILES, PLACEHOLDER
+from vecformer_cli.datasets.in_memory import PLACEHOLDER
 from vecformer_cli.experiments.assembly import assemble
 from vecformer_cli.experiments.plan import Plan
 from vecformer_cli.experiments.request import Request, choose_data_dir, note_if_bundled, user_layers
@@ -97,9 +97,8 @@ def run_trials(
         trials=trials,
     )
     runner = Trials(request, plan, dataset)
-    assemble(
-        Plan.for_training(request.layers, "finetune"), dataset, request.device
-    )  # no trial's fault, if any
+    # A fault here is no trial's.
+    assemble(Plan.for_training(request.layers, "finetune"), dataset, request.device)
     folder = folder or folders.new_numbered(Path(plan.data_name).stem, plan.model_name, "tune")
     with folders.locked(folder):
         if anew:
@@ -130,10 +129,8 @@ def _search(runner: "Trials", search: Search, folder: Path) -> Trial:
     """Runs the trials that are missing, one in each process at a time. Returns the best."""
     count, processes = search.trials if runner.space else 1, runner.request.processes
     while (done := len(search.ended)) < count:
-        work, numbers = (
-            partial(runner.run, list(search.ended)),
-            range(done + 1, min(done + processes, count) + 1),
-        )
+        work = partial(runner.run, list(search.ended))
+        numbers = range(done + 1, min(done + processes, count) + 1)
         for trial in team.spread(work, numbers) if processes > 1 else map(work, numbers):
             search.ended.append(trial)
             tried = ", ".join(f"{name} {value}" for name, value in trial.settings.items()) or "the defaults"
@@ -158,9 +155,7 @@ def _given_settings(request: Request, plan: Plan) -> dict[str, Any]:
         for key, value in layer.values.items()
         if key in plan.settings.known_keys
     }
-    places = {"dataset": plan.run.dataset, "split": plan.run.split, "model": plan.run.model}
-    if plan.run.dataset == "tables":
-        places |= {name: getattr(plan.dataset_options, name) for name in FILES}
+    places = {"dataset": plan.run.dataset, "split": plan.run.split, "model": plan.run.model, **plan.files}
     given = {
         key: value
         for key, value in given.items()
@@ -172,12 +167,7 @@ def _given_settings(request: Request, plan: Plan) -> dict[str, Any]:
 
 
 def _require_same(earlier: Search, search: Search, plan: Plan, folder: Path) -> None:
-    changes = plan.settings.changes_from(earlier.settings)
-    faults = [
-        change
-        for key, change in changes.items()
-        if key.removeprefix("dataset.") not in (*FILES, "run.dataset")
-    ]
+    faults = list(plan.changes_from(earlier.settings).values())
     faults += ["the data differs"] * (earlier.fingerprint != search.fingerprint)
     if faults:
         raise VecformerError(

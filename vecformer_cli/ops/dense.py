@@ -46,6 +46,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return F.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(len(x), -1)
 
 
+def take(h: Tensor, nodes: Tensor | None) -> Tensor:
+    """The rows of those nodes, or all."""
+    return h if nodes is None else h.index_select(0, nodes)
+
+
 def product_type(x: Tensor) -> torch.dtype:
     """What a matrix product would cast it to."""
     is_cast = x.dtype == torch.float32 and torch.is_autocast_enabled(x.device.type)

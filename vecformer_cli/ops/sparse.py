@@ -119,6 +119,16 @@ def entry_dots(pattern: SparsePattern, left: Tensor, right: Tensor) -> Tensor:
     return _EntryDots.apply(pattern, left, right)
 
 
+def row_dots(left: Tensor, right: Tensor) -> Tensor:
+    """Of each row with its like, in at least fp32, and with no temporary the size of the rows."""
+    every = torch.arange(len(left) + 1, device=left.device)
+    return entry_dots(SparsePattern(every, every[:-1], len(left)), left, right)
+
+
+def squared_norms(rows: Tensor) -> Tensor:
+    return row_dots(rows, rows)
+
+
 def row_sums(pattern: SparsePattern, values: Tensor) -> Tensor:
     return torch.segment_reduce(values, "sum", offsets=pattern.row_starts, unsafe=True)
 

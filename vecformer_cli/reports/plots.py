@@ -86,10 +86,8 @@ def line_plot(
 
 def bar_plot(heights: Mapping[str, Mapping[str, float]], y_name: str) -> str:
     """`heights` is by label and then by group."""
-    groups, width = (
-        list(dict.fromkeys(group for row in heights.values() for group in row)),
-        0.8 / len(heights),
-    )
+    groups = list(dict.fromkeys(group for row in heights.values() for group in row))
+    width = 0.8 / len(heights)
 
     def draw(axes: Axes) -> list[tuple[str, Any]]:
         marks = []

@@ -11,6 +11,7 @@ import filelock
 from pydantic import BaseModel, ValidationError
 
 from vecformer_cli.core import VecformerError
+from vecformer_cli.files import require_readable_version
 
 FORMAT_VERSION = 1
 RUNS = Path("runs")
@@ -47,11 +48,7 @@ def read_versioned(folder: Path, name: str, kind: type[Content]) -> Content:
         found = content.get("format_version") if isinstance(content, dict) else None
         if not isinstance(found, int) or found < 1:
             raise ValueError("it states no format version")
-        if found > FORMAT_VERSION:
-            raise VecformerError(
-                f"{folder} has the newer format version {found}, and this vecformer reads up to "
-                f"{FORMAT_VERSION}. Upgrade vecformer."
-            )
+        require_readable_version(folder, found, FORMAT_VERSION)
         return kind.model_validate(content)
 
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from vecformer_cli.core import Batch
-from vecformer_cli.models.encoders.stack import Stack, block_of
+from vecformer_cli.models.encoders.blocks import block_of
+from vecformer_cli.models.encoders.stack import Stack
 from vecformer_cli.ops.spill import large_empty
 from vecformer_cli.training.subgraphs import EVERY, Subgraphs
 

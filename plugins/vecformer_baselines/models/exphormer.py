@@ -17,9 +17,8 @@ from vecformer_baselines.models.graphgps import Recipe, RecipeOptions
 from vecformer_baselines.parts.edge_attention import attend_along
 from vecformer_baselines.parts.walks import place_in_graph
 from vecformer_cli.core import Batch, Widths
-from vecformer_cli.models.encoders.stack import take
 from vecformer_cli.models.graphs import graph_of_node, graph_sizes, graph_spans
-from vecformer_cli.ops.dense import Linear
+from vecformer_cli.ops.dense import Linear, take
 from vecformer_cli.ops.sparse import SparsePattern
 
 BOUND = 5
@@ -33,9 +32,8 @@ class ExphormerOptions(RecipeOptions):
 def _fixed_draws(batch: Batch, stream: int) -> Tensor:
     """A number in [0, 1) per node, which depends only on its place in its graph, and so not on the batch."""
     places = place_in_graph(batch)
-    return torch.from_numpy(np.random.RandomState(stream).random_sample(len(places))).to(places.device)[
-        places
-    ]
+    draws = np.random.RandomState(stream).random_sample(len(places))
+    return torch.from_numpy(draws).to(places.device)[places]
 
 
 def expander_edges(batch: Batch, cycles: int) -> Tensor:
@@ -53,9 +51,9 @@ def _patterns(batch: Batch, cycles: int) -> tuple[SparsePattern, SparsePattern]:
     every, expander = torch.arange(count, device=graph.device), expander_edges(batch, cycles)
     rows = torch.cat([batch.edge_index[1], expander[1], every])
     columns = torch.cat([batch.edge_index[0], count + expander[0], 2 * count + graph])
-    return SparsePattern.sort(graph, every, (graphs, count))[0], SparsePattern.sort(
-        rows, columns, (count, 2 * count + graphs)
-    )[0]
+    members, _ = SparsePattern.sort(graph, every, (graphs, count))
+    keys, _ = SparsePattern.sort(rows, columns, (count, 2 * count + graphs))
+    return members, keys
 
 
 class ExpanderAttention(nn.Module):
@@ -63,10 +61,8 @@ class ExpanderAttention(nn.Module):
         super().__init__()
         width, self.heads, self.cycles = options.hidden, options.heads, options.cycles
         self.query, self.key, self.value = (Linear(width, width, bias=False) for _ in range(3))
-        self.kinds, self.global_query = (
-            nn.Parameter(torch.ones(3, width)),
-            nn.Parameter(torch.zeros(1, width)),
-        )
+        self.kinds = nn.Parameter(torch.ones(3, width))
+        self.global_query = nn.Parameter(torch.zeros(1, width))
 
     def forward(self, h: Tensor, batch: Batch) -> Tensor:
         members, edges = batch.cached_for_edges(_patterns, self.cycles)

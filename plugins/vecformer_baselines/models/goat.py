@@ -24,10 +24,10 @@ from vecformer_cli.core import Batch, Widths
 from vecformer_cli.models.base import Encoder
 from vecformer_cli.models.encoders.neighbours import neighbours
 from vecformer_cli.models.encoders.norms import BatchNorm
+from vecformer_cli.models.encoders.options import HeadOptions
 from vecformer_cli.models.encoders.propagation import neighbour_mean
-from vecformer_cli.models.encoders.stack import HeadOptions, take
 from vecformer_cli.models.features import InputLayer
-from vecformer_cli.ops.dense import Dropout, Linear
+from vecformer_cli.ops.dense import Dropout, Linear, take
 from vecformer_cli.ops.sparse import SparsePattern
 
 
@@ -88,10 +88,8 @@ class GOAT(Encoder):
         def activation() -> list[nn.Module]:
             return [nn.LayerNorm(width), nn.ReLU(), Dropout(options.dropout)]
 
-        self.input, self.embed = (
-            InputLayer(features.node, width, options.input_dropout),
-            nn.Sequential(*activation(), Linear(width, width)),
-        )
+        self.input = InputLayer(features.node, width, options.input_dropout)
+        self.embed = nn.Sequential(*activation(), Linear(width, width))
         self.query, self.key, self.value, self.skip = (Linear(width, width) for _ in range(4))
         self.distance_bias = nn.Parameter(torch.zeros(options.heads, options.hops + 1))
         self.global_attention = CentroidAttention(options)

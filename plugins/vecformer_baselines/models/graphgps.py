@@ -21,9 +21,9 @@ from vecformer_baselines.parts.walks import STEPS, WALKS, WalkOptions, walk_enco
 from vecformer_cli.core import Batch, VecformerError, Widths
 from vecformer_cli.models.encoders.gcn import GCN
 from vecformer_cli.models.encoders.norms import NORMS
-from vecformer_cli.models.encoders.stack import HeadOptions, StackOptions, take
+from vecformer_cli.models.encoders.options import HeadOptions, StackOptions
 from vecformer_cli.models.graphs import graph_sizes, sequences_of
-from vecformer_cli.ops.dense import Dropout, Linear
+from vecformer_cli.ops.dense import Dropout, Linear, take
 from vecformer_cli.ops.packed_attention import attend
 
 MOST_NODES_IN_FULL = 50_000

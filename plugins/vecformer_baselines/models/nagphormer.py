@@ -16,9 +16,9 @@ from vecformer_baselines.parts.edge_attention import attend_along
 from vecformer_baselines.parts.hops import HopEncoder, HopOptions, powers
 from vecformer_baselines.parts.walks import STEPS, WalkOptions, walk_encoding
 from vecformer_cli.core import Batch, Widths
-from vecformer_cli.models.encoders.stack import DepthOptions, HeadOptions, take
+from vecformer_cli.models.encoders.options import DepthOptions, HeadOptions
 from vecformer_cli.models.features import InputLayer
-from vecformer_cli.ops.dense import Dropout, Linear
+from vecformer_cli.ops.dense import Dropout, Linear, take
 from vecformer_cli.ops.sparse import SparsePattern
 
 WALKS_BY_HOP = "walks_by_hop"
@@ -65,10 +65,8 @@ class NAGphormer(HopEncoder):
 
     def __init__(self, features: Widths, options: NAGphormerOptions) -> None:
         super().__init__(options, range(options.hops + 1))
-        self.input, self.position = (
-            InputLayer(features.node, self.width, options.input_dropout, bias=False),
-            Linear(STEPS, self.width),
-        )
+        self.input = InputLayer(features.node, self.width, options.input_dropout, bias=False)
+        self.position = Linear(STEPS, self.width)
         self.layers = nn.ModuleList(HopTransformerLayer(options) for _ in range(options.layers))
         self.heads, self.positions = options.heads, options.positions
         self.norm, self.hop_score = nn.LayerNorm(self.width), nn.Linear(self.width, 1, bias=False)

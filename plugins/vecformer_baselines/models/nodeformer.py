@@ -26,7 +26,7 @@ from vecformer_baselines.parts.linear_attention import (
 from vecformer_baselines.parts.whole import NodeVectorModel
 from vecformer_cli.core import Batch, Task, Widths
 from vecformer_cli.models.encoders.neighbours import neighbours
-from vecformer_cli.models.encoders.stack import DepthOptions, HeadOptions
+from vecformer_cli.models.encoders.options import DepthOptions, HeadOptions
 from vecformer_cli.models.features import InputLayer
 from vecformer_cli.ops.dense import Linear
 from vecformer_cli.ops.sparse import entry_dots
@@ -80,9 +80,8 @@ class NodeFormerLayer(nn.Module):
             self.bias.sigmoid(), list(powers(v, batch, options.bias_order))[1:], strict=True
         ):
             z = z + bias * in_heads(smoothed, heads)
-        return F.elu(self.norm(h + self.merge(z.flatten(1)))), edge_loss(
-            q, k, batch
-        ) if self.training else None
+        loss = edge_loss(q, k, batch) if self.training else None
+        return F.elu(self.norm(h + self.merge(z.flatten(1)))), loss
 
 
 class NodeFormer(NodeVectorModel):
@@ -93,10 +92,8 @@ class NodeFormer(NodeVectorModel):
 
     def __init__(self, features: Widths, task: Task, options: NodeFormerOptions) -> None:
         super().__init__(task, options)
-        self.input, self.norm = (
-            InputLayer(features.node, self.width, options.input_dropout),
-            nn.LayerNorm(self.width),
-        )
+        self.input = InputLayer(features.node, self.width, options.input_dropout)
+        self.norm = nn.LayerNorm(self.width)
         self.layers = nn.ModuleList(NodeFormerLayer(options) for _ in range(options.layers))
 
     def encode(self, batch: Batch) -> tuple[Tensor, Tensor | None]:

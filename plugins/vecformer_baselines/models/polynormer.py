@@ -18,7 +18,7 @@ from vecformer_baselines.parts.linear_attention import in_heads, normalised, wei
 from vecformer_baselines.parts.whole import NodeVectorModel
 from vecformer_cli.core import Batch, Stage, Task, Widths
 from vecformer_cli.models.encoders.gat import GATConvolution
-from vecformer_cli.models.encoders.stack import DepthOptions, HeadOptions
+from vecformer_cli.models.encoders.options import DepthOptions, HeadOptions
 from vecformer_cli.models.features import InputLayer
 from vecformer_cli.ops.dense import Dropout, Linear
 
@@ -67,10 +67,8 @@ class Polynormer(NodeVectorModel):
 
     def __init__(self, features: Widths, task: Task, options: PolynormerOptions) -> None:
         super().__init__(task, options)
-        self.input, self.norm = (
-            InputLayer(features.node, self.width, options.input_dropout),
-            nn.LayerNorm(self.width),
-        )
+        self.input = InputLayer(features.node, self.width, options.input_dropout)
+        self.norm = nn.LayerNorm(self.width)
         self.local = nn.ModuleList(LocalLayer(options) for _ in range(options.layers))
         self.distant = nn.ModuleList(GlobalLayer(options) for _ in range(options.attention_layers))
         self.is_warming_up = False

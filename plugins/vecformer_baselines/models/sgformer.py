@@ -16,10 +16,10 @@ from vecformer_baselines.parts.linear_attention import over_graph, weighted_sums
 from vecformer_cli.core import Batch, Widths
 from vecformer_cli.models.base import Encoder
 from vecformer_cli.models.encoders.gcn import GCN
-from vecformer_cli.models.encoders.stack import StackOptions, take
+from vecformer_cli.models.encoders.options import StackOptions
 from vecformer_cli.models.features import InputLayer
 from vecformer_cli.models.graphs import graph_spans
-from vecformer_cli.ops.dense import Dropout, Linear
+from vecformer_cli.ops.dense import Dropout, Linear, take
 
 
 class SGFormerOptions(StackOptions):
@@ -44,10 +44,8 @@ class SGFormer(Encoder):
     def __init__(self, features: Widths, options: SGFormerOptions) -> None:
         super().__init__()
         self.width, self.graph_weight = options.hidden, options.graph_weight
-        self.gcn, self.input = (
-            GCN(features, options),
-            InputLayer(features.node, self.width, options.input_dropout),
-        )
+        self.gcn = GCN(features, options)
+        self.input = InputLayer(features.node, self.width, options.input_dropout)
         self.query, self.key, self.value = (Linear(self.width, self.width) for _ in range(3))
         self.first_norm, self.last_norm = nn.LayerNorm(self.width), nn.LayerNorm(self.width)
         self.dropout = Dropout(options.dropout)

@@ -21,9 +21,9 @@ from vecformer_baselines.parts.centroids import Centroids
 from vecformer_cli.core import Batch, Output, Stage, Task, VecformerError, Widths
 from vecformer_cli.models.base import Model
 from vecformer_cli.models.encoders.mlp import MLP
+from vecformer_cli.models.encoders.options import StackOptions
 from vecformer_cli.models.encoders.sage import SAGE
-from vecformer_cli.models.encoders.stack import StackOptions, take
-from vecformer_cli.ops.dense import Dropout, Linear
+from vecformer_cli.ops.dense import Dropout, Linear, take
 from vecformer_cli.training.objectives.reconstruction import (
     ReconstructionOptions,
     feature_loss,

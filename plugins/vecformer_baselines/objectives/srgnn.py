@@ -17,7 +17,7 @@ from pydantic import Field
 from torch import Tensor
 
 from vecformer_cli.core import Batch, Options
-from vecformer_cli.models.encoders.stack import take
+from vecformer_cli.ops.dense import take
 from vecformer_cli.training.objectives.base import MAIN, Objective
 from vecformer_cli.training.objectives.supervised import row_losses, with_aux_loss
 

@@ -7,9 +7,8 @@ from torch import Tensor
 
 from vecformer_cli.core import Batch, Output, Task
 from vecformer_cli.models.base import Model
-from vecformer_cli.models.encoders.stack import take
 from vecformer_cli.models.graphs import pool
-from vecformer_cli.ops.dense import Dropout, Linear
+from vecformer_cli.ops.dense import Dropout, Linear, take
 
 
 class NodeVectorModel(Model):

@@ -4,8 +4,9 @@ from torch import Tensor
 
 from vecformer_cli.core import Batch, Widths
 from vecformer_cli.models.base import Encoder
-from vecformer_cli.models.encoders.stack import WidthOptions, take
+from vecformer_cli.models.encoders.options import WidthOptions
 from vecformer_cli.models.features import InputLayer
+from vecformer_cli.ops.dense import take
 
 
 class Embedding(Encoder):

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from vecformer_cli.core import Batch
 from vecformer_cli.models.encoders.neighbours import edge_weights, neighbours
-from vecformer_cli.models.encoders.stack import HeadOptions, Stack, StackOptions, take
-from vecformer_cli.ops.dense import linear
+from vecformer_cli.models.encoders.options import HeadOptions, StackOptions
+from vecformer_cli.models.encoders.stack import Stack
+from vecformer_cli.ops.dense import linear, take
 from vecformer_cli.ops.edge_softmax import edge_softmax
 from vecformer_cli.ops.sparse import aggregate
 

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from vecformer_cli.core import Batch
 from vecformer_cli.models.encoders.neighbours import edge_weights, neighbours
 from vecformer_cli.models.encoders.norms import NORMS
-from vecformer_cli.models.encoders.stack import Stack, take
-from vecformer_cli.ops.dense import Linear
+from vecformer_cli.models.encoders.stack import Stack
+from vecformer_cli.ops.dense import Linear, take
 from vecformer_cli.ops.sparse import aggregate, wide_type
 
 
@@ -23,10 +23,8 @@ class GINConvolution(nn.Module):
         )
 
     def forward(self, h: Tensor, batch: Batch, nodes: Tensor | None = None) -> Tensor:
-        edges, weights = (
-            neighbours(batch, nodes, self_loops=False),
-            edge_weights(batch, nodes, self_loops=False),
-        )
+        edges = neighbours(batch, nodes, self_loops=False)
+        weights = edge_weights(batch, nodes, self_loops=False)
         return self.mlp((1 + self.epsilon) * take(h, nodes) + aggregate(edges, weights.to(wide_type(h)), h))
 
 

@@ -3,8 +3,8 @@
 from torch import Tensor, nn
 
 from vecformer_cli.core import Batch
-from vecformer_cli.models.encoders.stack import Stack, take
-from vecformer_cli.ops.dense import Linear
+from vecformer_cli.models.encoders.stack import Stack
+from vecformer_cli.ops.dense import Linear, take
 
 
 class PerNodeLinear(nn.Module):

@@ -35,9 +35,8 @@ def _sorted_edges(
     if nodes is not None:
         pattern, weights = batch.cached_for_edges(_sorted_edges, None, self_loops)
         starts, entries = pattern.entries_of(nodes)
-        return SparsePattern(
-            starts, pattern.columns[entries], batch.num_nodes
-        ), None if weights is None else weights[entries]
+        into_nodes = SparsePattern(starts, pattern.columns[entries], batch.num_nodes)
+        return into_nodes, None if weights is None else weights[entries]
     edges, weights = batch.edge_index, batch.edge_weight
     if self_loops:
         kept, every = edges[0] != edges[1], torch.arange(batch.num_nodes, device=edges.device)
@@ -52,10 +51,8 @@ def _already_sorted(
 ) -> tuple[SparsePattern, Tensor | None]:
     """For the first nodes and edges. No size here depends on a value, so a GPU is never waited for."""
     (sources, targets), weights = batch.edge_index[:, :edges], batch.edge_weight
-    weights, every = (
-        None if weights is None else weights[:edges],
-        torch.arange(nodes + 1, device=sources.device),
-    )
+    weights = None if weights is None else weights[:edges]
+    every = torch.arange(nodes + 1, device=sources.device)
     starts = torch.searchsorted(targets, every)
     if self_loops:  # each row's goes first
         starts, places = starts + every, torch.arange(1, edges + 1, device=sources.device) + targets

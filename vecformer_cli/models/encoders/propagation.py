@@ -5,7 +5,7 @@ from torch import Tensor
 
 from vecformer_cli.core import Batch
 from vecformer_cli.models.encoders.neighbours import degrees_with_self_loops, edge_weights, neighbours
-from vecformer_cli.models.encoders.stack import take
+from vecformer_cli.ops.dense import take
 from vecformer_cli.ops.sparse import aggregate, row_sums, wide_type
 
 

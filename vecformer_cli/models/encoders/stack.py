@@ -9,45 +9,19 @@ Where they have weights, each convolution counts an edge as that many edges.
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Iterator
-from typing import ClassVar, Literal, Self
+from typing import ClassVar
 
 import torch
-from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from vecformer_cli.core import Batch, Options, Widths
+from vecformer_cli.core import Batch, Widths
 from vecformer_cli.models.base import Encoder
+from vecformer_cli.models.encoders.blocks import block_of, with_message_nodes
 from vecformer_cli.models.encoders.norms import NORMS
+from vecformer_cli.models.encoders.options import StackOptions
 from vecformer_cli.models.encoders.virtual_node import VirtualNode
 from vecformer_cli.models.features import InputLayer
-from vecformer_cli.ops.dense import Dropout, Linear
-
-
-class WidthOptions(Options):
-    hidden: int = Field(128, ge=1, le=16_384)
-    input_dropout: float = Field(0, ge=0, lt=1)
-
-
-class DepthOptions(WidthOptions):
-    layers: int = Field(2, ge=1, le=256)
-    dropout: float = Field(0.3, ge=0, lt=1)
-
-
-class HeadOptions(WidthOptions):
-    heads: int = Field(1, ge=1)
-
-    @model_validator(mode="after")
-    def _heads_share_the_width(self) -> Self:
-        if self.hidden % self.heads:
-            raise ValueError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads})")
-        return self
-
-
-class StackOptions(DepthOptions):
-    norm: Literal["layer", "batch", "none"] = "layer"
-    residual: bool = True
-    self_weight: bool = False  # whether a layer adds a linear map of the node's own vector
-    virtual_node: bool = False
+from vecformer_cli.ops.dense import Dropout, Linear, take
 
 
 class Stack(Encoder):
@@ -122,39 +96,7 @@ class Stack(Encoder):
         if not self.edge_inputs:
             return self.convolutions[depth](h, batch, nodes)
         messages = (take(h, batch.edge_index[0]) + self.edge_inputs[depth](batch.edge_attr)).relu()
-        expanded = batch.cached(_with_message_nodes)
+        expanded = batch.cached(with_message_nodes)
         return self.convolutions[depth](
             torch.cat([h, messages]), expanded, expanded.rows if nodes is None else nodes
         )
-
-
-def _with_message_nodes(batch: Batch) -> Batch:
-    """The graph with each edge's source replaced by a new node that holds the edge's message.
-
-    So any convolution takes edge features unchanged. `extras["sender"]` is the node that each stands for.
-    """
-    sources, targets = batch.edge_index
-    every = torch.arange(batch.num_nodes + len(sources), device=sources.device)
-    real, added = every.split([batch.num_nodes, len(sources)])
-    extras = {"sender": torch.cat([real, sources])}
-    return Batch(every.new_empty(len(every), 0), torch.stack([added, targets]), real, extras=extras)
-
-
-def block_of(batch: Batch, layers_after: int) -> Batch:
-    """What one layer needs of a part of a large graph. Its rows are the nodes that later layers read."""
-    assert batch.reach and batch.degrees is not None
-    reach = [*batch.reach[layers_after:], *[(batch.num_nodes, batch.edge_index.shape[1])] * 2]
-    (targets, edges), (sources, _) = reach[:2]
-    return Batch(
-        batch.degrees.new_empty(sources, 0),
-        batch.edge_index[:, :edges],
-        torch.arange(targets, device=batch.edge_index.device),
-        edge_weight=None if batch.edge_weight is None else batch.edge_weight[:edges],
-        extras={name: values[:sources] for name, values in batch.extras.items()},
-        reach=reach[:1],
-        degrees=batch.degrees[:sources],
-    )
-
-
-def take(h: Tensor, nodes: Tensor | None) -> Tensor:
-    return h if nodes is None else h.index_select(0, nodes)

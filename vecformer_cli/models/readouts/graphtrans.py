@@ -14,9 +14,8 @@ from torch import Tensor, nn
 
 from vecformer_cli.core import Batch, Options, Output, Task, VecformerError
 from vecformer_cli.models.base import Readout, rows_that_fit
-from vecformer_cli.models.encoders.stack import take
 from vecformer_cli.models.graphs import graph_of_node, graph_sizes, sequences_of
-from vecformer_cli.ops.dense import Dropout, Linear
+from vecformer_cli.ops.dense import Dropout, Linear, take
 from vecformer_cli.ops.packed_attention import Sequences, attend
 
 MOST_STORED_WEIGHTS = 2**28  # attention dropout stores each layer's weights three times over: 3 GB of them

@@ -5,9 +5,9 @@ from typing import ClassVar
 from torch import Tensor
 
 from vecformer_cli.core import Batch, Output
-from vecformer_cli.models.encoders.stack import take
 from vecformer_cli.models.graphs import Pooling, pool
 from vecformer_cli.models.readouts.linear import LinearReadout
+from vecformer_cli.ops.dense import take
 
 
 class _Pooled(LinearReadout):

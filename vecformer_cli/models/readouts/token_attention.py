@@ -18,11 +18,10 @@ from torch import Tensor, nn
 
 from vecformer_cli.core import Batch, Output, Stage, Task
 from vecformer_cli.models.base import Readout, rows_that_fit
-from vecformer_cli.models.encoders.stack import take
 from vecformer_cli.models.graphs import Pooling, pool
 from vecformer_cli.models.quantiser import Quantisation, Quantiser
 from vecformer_cli.models.readouts.linear import LinearOptions, LinearReadout
-from vecformer_cli.ops.dense import linear
+from vecformer_cli.ops.dense import linear, take
 from vecformer_cli.ops.token_attention import token_shares
 
 

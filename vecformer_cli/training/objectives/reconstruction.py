@@ -10,7 +10,6 @@ On a CPU, each step estimates the loss of a large graph from a random share of i
 among them. The encoder still sees the whole graph.
 """
 
-import math
 from collections.abc import Iterator
 from typing import Literal
 
@@ -25,8 +24,9 @@ from vecformer_cli.models.features import project_features
 from vecformer_cli.models.graphs import graph_spans
 from vecformer_cli.models.quantiser import Quantiser
 from vecformer_cli.ops.dense import Linear, linear
-from vecformer_cli.ops.sparse import SparsePattern, entry_dots, take_rows
+from vecformer_cli.ops.sparse import SparsePattern, entry_dots, row_dots, squared_norms, take_rows
 from vecformer_cli.training.objectives.base import MAIN, Objective
+from vecformer_cli.training.objectives.code_use import code_use, spread_loss
 
 FEWEST_NODES_DRAWN = 2048
 _TINY = 1e-12  # the least squared norm that is divided by
@@ -62,9 +62,8 @@ class Reconstruction(Objective):
         self.graph_decoder = Linear(width, width)
 
     def forward(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
-        losses = self._losses(
-            batch
-        )  # a call of its own, so that its large locals die before the backward pass
+        # A call of its own, so that its large locals die before the backward pass.
+        losses = self._losses(batch)
         self.log(**losses)
         yield MAIN, torch.stack(list(losses.values())).sum()
 
@@ -100,16 +99,6 @@ def induced(batch: Batch, nodes: Tensor) -> Batch:
     return Batch(take_rows(batch.x, nodes), edges, graph_index=graph_index)
 
 
-def _dot(left: Tensor, right: Tensor) -> Tensor:
-    """Of each row with its like, in at least fp32, and with no temporary the size of the rows."""
-    every = torch.arange(len(left) + 1, device=left.device)
-    return entry_dots(SparsePattern(every, every[:-1], len(left)), left, right)
-
-
-def _squared_norms(rows: Tensor) -> Tensor:
-    return _dot(rows, rows)
-
-
 def scaled_cosine_error(dots: Tensor, target_squares: Tensor, guess_squares: Tensor, gamma: float) -> Tensor:
     """The mean of (1 − cos)^γ over the rows whose target is not all zero, and so has a direction."""
     cosines = dots * target_squares.clamp(min=_TINY).rsqrt() * guess_squares.clamp(min=_TINY).rsqrt()
@@ -120,8 +109,8 @@ def scaled_cosine_error(dots: Tensor, target_squares: Tensor, guess_squares: Ten
 def feature_loss(batch: Batch, f: Tensor, decoder: nn.Linear, gamma: float) -> Tensor:
     """x̂ = W f + b is never built: x·x̂ = (xW)·f + x·b, and ‖x̂‖² = f (WᵀW) fᵀ + 2 f·(Wᵀb) + b·b."""
     w, b = decoder.weight, decoder.bias
-    dots = _dot(project_features(batch, w.T), f) + project_features(batch, b[None])[:, 0]
-    squares = _dot(linear(f, w.T @ w, 2 * b @ w), f) + b @ b
+    dots = row_dots(project_features(batch, w.T), f) + project_features(batch, b[None])[:, 0]
+    squares = row_dots(linear(f, w.T @ w, 2 * b @ w), f) + b @ b
     return scaled_cosine_error(dots, batch.cached(_squared_feature_norms), squares, gamma)
 
 
@@ -130,11 +119,11 @@ def _squared_feature_norms(batch: Batch) -> Tensor:
         return torch.segment_reduce(
             batch.x.values().square(), "sum", offsets=batch.x.crow_indices(), unsafe=True
         )
-    return _squared_norms(batch.x)
+    return squared_norms(batch.x)
 
 
 def graph_loss(h: Tensor, h_hat: Tensor, gamma: float) -> Tensor:
-    return scaled_cosine_error(_dot(h, h_hat), _squared_norms(h), _squared_norms(h_hat), gamma)
+    return scaled_cosine_error(row_dots(h, h_hat), squared_norms(h), squared_norms(h_hat), gamma)
 
 
 def structure_loss(batch: Batch, y_hat: Tensor, options: ReconstructionOptions) -> Tensor:
@@ -155,31 +144,3 @@ def structure_loss(batch: Batch, y_hat: Tensor, options: ReconstructionOptions) 
         return (edge_error + non_edge_error) / pairs
     # In a sparse graph the uniform mean is nearly all non-edges; here the edges weigh as much as they do.
     return (edge_error / max(edges, 1) + non_edge_error / (pairs - edges).clamp(min=1)) / 2
-
-
-def _mean_assignment(assignment: list[Tensor]) -> Tensor:
-    return torch.stack([block.sum(0, dtype=torch.float32) for block in assignment]).sum(0) / sum(
-        map(len, assignment)
-    )
-
-
-def spread_loss(assignment: list[Tensor]) -> Tensor:
-    """Least when each node picks one code and all codes are picked equally often."""
-    use = _mean_assignment(assignment)
-    unevenness = (use * (use * len(use)).clamp(min=_TINY).log()).sum() / max(math.log(len(use)), 1)
-    return unevenness + 1 - torch.cat([_squared_norms(block) for block in assignment]).mean()
-
-
-@torch.no_grad()
-def code_use(book: str, assignment: list[Tensor]) -> dict[str, Tensor]:
-    """How many codes are some node's first choice, and over how many the mean assignment is spread.
-
-    Both are also high if every node weighs all codes alike, which the first choices' weight reveals.
-    """
-    weights, choices = map(torch.cat, zip(*(block.max(1) for block in assignment), strict=True))
-    chosen = torch.zeros_like(assignment[0][0]).index_fill_(0, choices, 1)
-    return {
-        f"{book}_codes_used": chosen.float().sum(),
-        f"{book}_perplexity": torch.special.entr(_mean_assignment(assignment)).sum().exp(),
-        f"{book}_top_weight": weights.float().mean(),
-    }

@@ -15,9 +15,8 @@ def row_losses(task: Task, logits: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         return F.cross_entropy(logits.float(), y, ignore_index=-1, reduction="none"), (y >= 0).float()
     loss = F.mse_loss if task.kind == "regression" else F.binary_cross_entropy_with_logits
     known = ~y.isnan()
-    return (loss(logits.float(), y.float().nan_to_num(), reduction="none") * known).sum(1), known.sum(
-        1
-    ).float()
+    losses = loss(logits.float(), y.float().nan_to_num(), reduction="none") * known
+    return losses.sum(1), known.sum(1).float()
 
 
 def supervised_loss(task: Task, logits: Tensor, y: Tensor) -> Tensor:
