@@ -13,6 +13,7 @@ from typing import Annotated
 
 import typer
 from measure import RESULTS
+from scores import SPARED
 
 from vecformer_cli import experiments
 
@@ -34,20 +35,15 @@ def train(data_dir: Path) -> None:
     for model, codes, seed in product(("vecformer", "vecformer-paper"), (2, 4, 8, 16, 32, 64), SEEDS):
         out = RUNS / f"codes/{model}-{codes}-seed{seed}"
         experiments.pretrain(dataset="citeseer", model=model, codes=codes, seed=seed, out=out, resume=True)
-    for tokens, seed in product((1, 2, 4, 8, 16), SEEDS):
-        out = RUNS / f"tokens/{tokens}-seed{seed}"
-        experiments.finetune(
-            dataset="photo", data_dir=data_dir, tokens=tokens, seed=seed, out=out, resume=True
-        )
-    # One head on both sides, so that their weights compare.
+    for tokens, seed, (name, extra) in product((1, 2, 4, 8, 16), SEEDS, {"": {}, "-spared": SPARED}.items()):
+        out, given = RUNS / f"tokens/{tokens}{name}-seed{seed}", {"tokens": tokens, "seed": seed, **extra}
+        experiments.finetune(dataset="photo", data_dir=data_dir, settings=given, out=out, resume=True)
+    # One head on both sides, so that their weights compare. Neither readout's attention decays.
+    shared = {"dataset": "citeseer-ood", "heads": 1, "epochs": 100, "undecayed": "readout.*"}
     experiments.compare(
-        dataset="citeseer-ood",
-        models="vecformer,graphtrans-gcn",
-        heads=1,
-        epochs=100,
-        out=RUNS / "attention",
-        resume=True,
+        models="vecformer,graphtrans-gcn", settings=shared, out=RUNS / "attention", resume=True
     )
+    experiments.finetune(dataset="citeseer-ood", out=RUNS / "default/citeseer-ood", resume=True)
 
 
 def numbers() -> dict[str, object]:

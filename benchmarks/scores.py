@@ -27,12 +27,14 @@ METHODS = (
     "canet",
 )
 SMALL_SETS = ("citeseer", "photo", "chameleon")
+SPARED = {"undecayed": "readout.attention.*,*.codebook"}
 ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "vecformer": ("vecformer", {}),
     "no stage 1": ("vecformer", {"pretrain.epochs": 0}),
     "no token attention": ("vecformer", {"token_attention": False}),
     "one codebook": ("vecformer", {"codebooks": 1}),
     "hard quantisation": ("vecformer", {"quantisation": "hard"}),
+    "attention spared weight decay": ("vecformer", SPARED),
     "its encoder alone": ("vecformer", {"readout": "linear"}),
     "gcn": ("gcn", {}),
 }
@@ -150,7 +152,11 @@ def _cell(values: list[float], baseline: list[float] | None) -> str:
     if baseline is None:
         return f"{mean(values):.2f}" + (f" ± {stdev(values):.2f}" if len(values) > 1 else "")
     gains = [own - other for own, other in zip(values, baseline, strict=False)]
-    return f"{mean(gains):+.2f} ({stdev(gains) / len(gains) ** 0.5:.2f})" if len(gains) > 1 else ""
+    return (
+        f"{mean(gains):+.2f} ({stdev(gains) / len(gains) ** 0.5:.2f})"
+        if len(values) == len(baseline) > 1
+        else ""
+    )
 
 
 def as_markdown(table: Table, book: ScoreBook) -> str:

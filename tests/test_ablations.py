@@ -4,6 +4,7 @@ import torch
 from conftest import SMALL, generated_arrays, load
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import ttest_rel
 from torch.testing import assert_close
 
 from vecformer_cli import experiments
@@ -77,3 +78,19 @@ def test_a_split_by_class_works_on_tables_and_names_what_it_lacks(cli, graph):
     assert "needs classes" in cli.error(*tables, "--label", "size", "--split", "5-per-class")
     assert "'0' has 50" in cli.error("finetune", "--dataset", graph, "--split", "49-per-class")
     assert "no labelled row in 'train'" in cli.error("finetune", "--dataset", graph, "--split", "0-per-class")
+
+
+@pytest.mark.parametrize("setting", ["codebooks=1", "quantisation=hard"])
+def test_codebooks_serve_only_the_quantiser_that_they_were_trained_in(cli, graph, setting):
+    run = cli.json("pretrain", "--dataset", graph, *SMALL, "--codes", 8)["run"]
+    assert "pretrain again" in cli.error("finetune", "--from", run, "--set", setting)
+
+
+def test_a_comparison_with_few_labels_has_the_plain_paired_interval(cli, graph):
+    flags = ["--models", "gcn,mlp", "--split", "5-per-class", "--epochs", 5]
+    leader, other = sorted(
+        cli.json("compare", "--dataset", graph, *flags)["models"], key=lambda each: not each["leader"]
+    )
+    assert other["interval"] == pytest.approx(
+        ttest_rel(other["scores"], leader["scores"]).confidence_interval()
+    )

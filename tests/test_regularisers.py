@@ -7,11 +7,14 @@ import pytest
 import scipy.sparse as sp
 import torch
 from conftest import SMALL, assert_same_run, generated_arrays, history, interrupted
+from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from vecformer_cli import experiments, registry
-from vecformer_cli.core import Batch
+from vecformer_cli.core import Batch, Widths
 from vecformer_cli.datasets.label_input import with_label_columns
+from vecformer_cli.models.encoders.gin import GIN
+from vecformer_cli.models.encoders.options import StackOptions
 from vecformer_cli.training.masking import drop_edges, hide_some_labels
 from vecformer_cli.training.subgraphs import Subgraphs
 
@@ -97,7 +100,9 @@ def test_stage_1_sees_no_label_and_another_split_gets_its_own(cli):
     assert experiments.embed("graph").equals(experiments.embed("other"))
     whole = cli.json("finetune", "--dataset", "graph.npz", *SMALL, *LABELS)["run"]
     assert history(whole)[:3] == history("other")
-    run, job = experiments.reopen(cli.json("finetune", "--from", whole, "--seed", 1)["run"])
+    run, job = experiments.reopen(
+        cli.json("finetune", "--from", whole, "--seed", 1, "--set", "label_input=0.3")["run"]
+    )
     assert job.subsets["test"].graph.x[:, -3:].any(1).nonzero()[:, 0].equal(run.split()["train"])
 
 
@@ -128,12 +133,24 @@ def test_labels_follow_their_nodes_in_a_table_and_a_new_graph_has_none(cli, capl
     own = experiments.predict("run")
     again = experiments.predict("run", nodes="reversed.csv", edges="edges.csv")[::-1]
     np.testing.assert_allclose(own["p_0"], again["p_0"], atol=1e-5)
-    assert "none of those nodes" not in cli("predict", "run", *flags, "reversed.csv").stderr
-    assert "none of those nodes" in cli("predict", "run", *flags, "later.csv").stderr
+    assert "training labels" not in cli("predict", "run", *flags, "reversed.csv").stderr
+    assert "only 0 of those" in cli("predict", "run", *flags, "later.csv").stderr
 
 
 def test_labels_as_input_need_a_class_per_node(cli, collection):
-    assert "label_input" in cli.error("finetune", "--dataset", collection, *LABELS)
+    assert "nodes with classes" in cli.error("finetune", "--dataset", collection, *LABELS)
+    assert "held-out" in cli.error("finetune", "--dataset", "citeseer-ood", *LABELS)
+
+
+def test_no_node_gets_the_label_of_an_id_in_another_letter_case(cli):
+    nodes = pd.DataFrame({"id": [f"{case}{n}" for n in range(60) for case in "Nn"], "kind": [0, 1] * 60})
+    nodes["size"] = np.arange(120) // 2 % 7
+    edges = pd.DataFrame({"source": ["N0"], "target": ["n1"]})
+    run = experiments.finetune(
+        nodes=nodes, edges=edges, label="kind", model="gcn", epochs=1, label_input=0.5
+    ).run
+    graph, rows = experiments.reopen(run)[1].subsets["test"]
+    assert not graph.x.to_dense()[rows, -2:].any()
 
 
 def test_dropped_edges_keep_sums_and_the_layers_of_a_sampled_batch():
@@ -154,14 +171,57 @@ def test_every_model_trains_with_both(cli, graph, model):
     assert cli.json("finetune", "--dataset", graph, *flags)["epochs"] == 2
 
 
-def test_edge_dropout_changes_training_on_graphs_with_edge_features(cli, collection):
-    flags = ["finetune", "--dataset", collection, "--model", "gin", "--hidden", 8, "--epochs", 2]
-    plain, dropped = (history(cli.json(*flags, *more)["run"]) for more in ((), EDGES))
-    assert plain[0]["loss"] != dropped[0]["loss"]
+def test_dropped_edges_with_features_keep_their_sum():
+    torch.manual_seed(0)
+    gin = GIN(Widths(1, 1), StackOptions(hidden=1, layers=1, dropout=0, norm="none"))
+    gin.convolutions[0].mlp = torch.nn.Identity()
+    edges = torch.stack([torch.arange(1, 4001), torch.zeros(4000, dtype=torch.long)])
+    star = Batch(torch.ones(4001, 1), edges, edge_attr=torch.ones(4000, 1))
+    whole, dropped = (gin.convolve(0, 9 * star.x, each, None)[0] for each in (star, drop_edges(star, 0.5)))
+    assert 0 < abs(dropped / whole - 1) < 0.05
+
+
+def test_a_training_step_sees_fewer_edges_and_validation_all(cli, graph, monkeypatch):
+    seen, first_layer = {}, GIN.first_layer
+
+    def watched(self, batch):
+        seen[self.training] = batch.edge_index.shape[1]
+        return first_layer(self, batch)
+
+    monkeypatch.setattr(GIN, "first_layer", watched)
+    cli.json("finetune", "--dataset", graph, "--model", "gin", "--epochs", 1, *EDGES)
+    assert seen[True] / seen[False] == pytest.approx(0.7, abs=0.06)
+
+
+def test_weight_decay_spares_the_named_parameters(cli, graph):
+    flags = [
+        "finetune",
+        "--dataset",
+        graph,
+        *SMALL,
+        "--epochs",
+        60,
+        "--set",
+        "monitor=none",
+        "--set",
+        "weight_decay=9",
+    ]
+    run = cli.json(*flags, "--set", "undecayed=*.query.*")["run"]
+    weights = load_file(f"{run}/weights-finetune.safetensors")
+    query, key = (weights[f"readout.attention.{name}.weight"].abs().mean() for name in ("query", "key"))
+    assert query > 3 * key
+    assert "matches none" in cli.error(*flags, "--set", "undecayed=querry")
 
 
 def test_a_run_with_both_resumes_exactly(cli, graph):
-    settings = {"dataset": graph, "model": "gat", "epochs": 6, "label_input": 0.5, "edge_dropout": 0.3}
+    settings = {
+        "dataset": graph,
+        "model": "gat",
+        "epochs": 6,
+        "label_input": 0.5,
+        "edge_dropout": 0.3,
+        "undecayed": "*.bias",
+    }
     experiments.finetune(out="unbroken", **settings)
     interrupted(("finetune", 3), out="broken", **settings)
     cli.json("finetune", "--resume", "--out", "broken")

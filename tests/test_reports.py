@@ -141,9 +141,18 @@ def test_the_spread_does_not_depend_on_the_number_of_keys():
 @pytest.mark.parametrize("batching", ["whole", "sampled"])
 def test_a_runs_attention_is_kept_with_its_nodes_classes_and_drawn(cli, batching):
     np.savez("graph.npz", **generated_arrays(400))
-    run = cli.json("finetune", "--dataset", "graph.npz", *SMALL, "--epochs", 40, "--batching", batching)[
-        "run"
-    ]
+    run = cli.json(
+        "finetune",
+        "--dataset",
+        "graph.npz",
+        *SMALL,
+        "--epochs",
+        40,
+        "--set",
+        "undecayed=readout.*",
+        "--batching",
+        batching,
+    )["run"]
     attention = Run.open(Path(run)).attention()
     assert (attention.keys, attention.split, len(attention.classes)) == (12, "test", 80)
     nearest = KNeighborsClassifier(3).fit(attention.points[:40], attention.classes[:40])
@@ -163,7 +172,12 @@ def test_a_comparison_under_a_shift_shows_token_beside_node_attention(cli):
 
 
 def test_few_or_equal_weights_are_kept_but_not_drawn(cli, graph, monkeypatch):
-    assert "t-SNE" not in page_of(cli, experiments.finetune(dataset=graph, tokens=1, **TINY).run).text
+    for sizes in ({"tokens": 1}, {"codes": 1}):
+        assert "t-SNE" not in page_of(cli, experiments.finetune(dataset=graph, **sizes, **TINY).run).text
+    decayed = experiments.finetune(
+        dataset=graph, weight_decay=1, monitor="none", **TINY | {"epochs": 150}
+    ).run
+    assert "attends to all keys alike" in page_of(cli, decayed).text
     monkeypatch.setattr(base, "MOST_ATTENTION_WEIGHTS", 50)
     run = experiments.finetune(dataset=graph, tokens=4, **TINY).run
     assert len(Run.open(run).attention().classes) == 3 and "t-SNE" not in page_of(cli, run).text
@@ -190,9 +204,17 @@ def test_a_folder_of_runs_is_plotted_against_what_varies(cli, graph):
     ] == [4, 4]
 
 
-def test_runs_at_several_budgets_are_plotted_against_the_budget(cli, graph):
+def test_runs_on_other_data_at_one_path_are_no_series(cli):
+    for seed in (1, 2):
+        np.savez("graph.npz", **generated_arrays(seed=seed))
+        experiments.finetune(dataset="graph.npz", model="gcn", hidden=4 * seed, epochs=1)
+    assert "Against" not in page_of(cli, "runs").text
+
+
+@pytest.mark.parametrize("growth", [{}, {"grow": "depth", "hidden": 16}])
+def test_runs_at_several_budgets_are_plotted_against_the_budget(cli, graph, growth):
     for budget in ("20k", "30k"):
-        experiments.finetune(dataset=graph, model="gcn", params=budget, epochs=1)
+        experiments.finetune(dataset=graph, model="gcn", params=budget, epochs=1, **growth)
     assert re.findall(r"Against (\w+)", page_of(cli, "runs").text) == ["params"]
 
 

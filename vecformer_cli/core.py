@@ -209,6 +209,8 @@ class Stage(Options):
     schedule: Literal["constant", "cosine"] = "constant"
     """`cosine` lowers the rate each epoch, towards 0 at the epoch limit."""
     weight_decay: float = Field(5e-4, ge=0, le=1e30)
+    undecayed: Names = ()
+    """Glob patterns over the names of the parameters that weight decay spares."""
     edge_dropout: float = Field(0, ge=0, lt=1)
     """Each training step leaves out this share of the edges."""
     averaging: float = Field(0, ge=0, lt=1)

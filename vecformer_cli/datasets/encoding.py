@@ -99,9 +99,9 @@ class FeatureEncoding:
             encoded.y = ((graph.y - self.label_moments[0]) / self.label_moments[1]).float()
         return encoded
 
-    def knows_no_label_in(self, encoded: Graph) -> bool:
-        """Although the run was trained to read some."""
-        return bool(self.known_labels.numel()) and bool((encoded.known_class < 0).all())
+    def labels_found(self, encoded: Graph) -> tuple[int, int]:
+        """How many of the stored labels this graph has nodes for, and how many are stored."""
+        return int((encoded.known_class >= 0).sum()) if self.label_columns else 0, self.known_labels.shape[1]
 
     def in_label_units(self, values: Tensor) -> Tensor:
         return values * self.label_moments[1] + self.label_moments[0] if len(self.label_moments) else values
@@ -135,7 +135,14 @@ class FeatureEncoding:
 
 def _label_columns(dataset: Dataset) -> int:
     if dataset.task.level != "node" or not dataset.task.has_classes:
-        raise VecformerError("label_input needs a class for each node, which this data lacks. Leave it out.")
+        raise VecformerError(
+            "label_input needs nodes with classes, also in pretraining. Name them with --label, or leave it "
+            "out."
+        )
+    if dataset.held_out:
+        raise VecformerError(
+            "This data's held-out graphs have no training label for label_input. Leave it out."
+        )
     return len(dataset.task.outputs)
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from vecformer_cli.datasets.base import digest_of
 from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.ops.sparse import csr_tensor, with_values
+from vecformer_cli.ops.spill import large_empty
 
 
 def _keys(graph: Graph) -> Tensor:
@@ -32,15 +33,17 @@ def classes_of_nodes(graph: Graph, known: Tensor) -> Tensor:
         return torch.full((len(graph.x),), -1)
     keys = _keys(graph).contiguous()
     places = torch.searchsorted(known[0], keys).clamp(max=known.shape[1] - 1)
-    return torch.where(known[0, places] == keys, known[1, places], -1)
+    _, place_of_key, counts = keys.unique(return_inverse=True, return_counts=True)
+    is_certain = counts[place_of_key] == 1  # ids that differ in letter case alone may share a key
+    return torch.where((known[0, places] == keys) & is_certain, known[1, places], -1)
 
 
 def with_label_columns(x: Tensor, classes: Tensor, columns: int) -> Tensor:
     is_known = classes >= 0
     if not x.is_sparse_csr:
-        return F.pad(x, (0, columns)).index_put_(
-            (is_known.nonzero()[:, 0], x.shape[1] + classes[is_known]), torch.ones(())
-        )
+        out = large_empty(len(x), x.shape[1] + columns)
+        out[:, : x.shape[1]], out[:, x.shape[1] :] = x, classes[:, None] == torch.arange(columns)
+        return out
     own = sp.csr_array((x.values(), x.col_indices(), x.crow_indices()), x.shape)
     starts = F.pad(is_known.cumsum(0), (1, 0))
     labels = sp.csr_array((torch.ones(int(starts[-1])), classes[is_known], starts), (len(x), columns))
@@ -56,6 +59,8 @@ def without_labels(x: Tensor, columns: int, hidden: Tensor | None = None) -> Ten
     first = x.shape[1] - columns
     hidden = torch.ones(len(x), dtype=torch.bool, device=x.device) if hidden is None else hidden
     if not x.is_sparse_csr:
-        return torch.cat([x[:, :first], x[:, first:] * ~hidden[:, None]], 1)
+        out = large_empty(*x.shape).copy_(x) if x.is_cpu else x.clone()
+        out[:, first:].masked_fill_(hidden[:, None], 0)
+        return out
     is_hidden = hidden.repeat_interleave(x.crow_indices().diff()) & (x.col_indices() >= first)
     return with_values(x, x.values().masked_fill(is_hidden, 0))

@@ -65,6 +65,12 @@ def cross_validation_split(graph: Graph, folds: int, seed: int) -> Split:
     return _cut(rows, (places - stop) % count, rest - max(1, round(rest / 5)), rest)
 
 
+def labels_per_class(name: str | None) -> int | None:
+    """N, if the split is called `N-per-class`."""
+    found = re.fullmatch(r"(\d{1,9})[-_ ]per[-_ ]class", (name or "").lower())
+    return int(found[1]) if found else None
+
+
 def few_label_split(dataset: Dataset, per_class: int, seed: int) -> Split:
     """Of each class, that many train. Up to half of the others validate, and the rest test."""
     task, graph, flag = dataset.task, dataset.graph, f"--split {per_class}-per-class"
@@ -101,8 +107,8 @@ def choose_split(dataset: Dataset, name: str | None, seed: int = 0) -> Split:
         split = shifted_split(dataset, name.lower(), seed)
     elif folds := fold_count(name):
         split = cross_validation_split(dataset.graph, folds, seed)
-    elif few := re.fullmatch(r"(\d{1,9})[-_ ]per[-_ ]class", name.lower()):
-        split = few_label_split(dataset, int(few[1]), seed)
+    elif (per_class := labels_per_class(name)) is not None:
+        split = few_label_split(dataset, per_class, seed)
     elif Path(name).is_file():
         with reading(Path(name), "A split file is an .npz of the node numbers in train, valid and test."):
             split = split_from_arrays(read_npz(Path(name), {*PARTS, *_OTHER_SPELLINGS}), dataset.graph.y)

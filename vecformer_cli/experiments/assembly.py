@@ -1,5 +1,7 @@
 """From a request to a job that is ready to train. Every check happens here, before anything is written."""
 
+import logging
+
 import torch
 
 from vecformer_cli.datasets.base import Dataset
@@ -14,6 +16,8 @@ from vecformer_cli.experiments.stages import build_trainer
 from vecformer_cli.training.machine import Machine, running_on
 from vecformer_cli.training.run import Verb
 from vecformer_cli.training.tensorboard import require_tensorboard
+
+log = logging.getLogger(__name__)
 
 
 def assemble(
@@ -51,6 +55,8 @@ def assemble(
             dataset.fitted_features.review(encoding.fitted, split)
         for subset in job.subsets.values():
             job.source.prepared(subset.graph)  # where a model refuses a graph
+        if encoding.label_columns and job.model.hops == 0:
+            log.warning("%s precomputes its features, so label_input cannot reach it.", plan.model_name)
         for stage in plan.stages:
             build_trainer(job, stage)  # so that a fault in a late stage shows now
     return job

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 
 from vecformer_cli.core import VecformerError
-from vecformer_cli.datasets.splits import fold_count
+from vecformer_cli.datasets.splits import fold_count, labels_per_class
 from vecformer_cli.experiments.cost import peak_memory, spell_seconds
 from vecformer_cli.experiments.field import Field, surviving
 from vecformer_cli.experiments.request import Request
@@ -111,7 +111,9 @@ class Contest:
         field.require_any()
         splits = [Run.open(self.folder / name).split() for name in field.standing()[0].runs]
         is_fixed = all(torch.equal(split["test"], splits[0]["test"]) for split in splits)
-        overlap = 0 if is_fixed else len(splits[0]["test"]) / len(splits[0]["train"])
+        # A few labels are drawn almost independently, and nearly all other rows test.
+        has_few_labels = labels_per_class(field.run.split) is not None
+        overlap = 0 if is_fixed or has_few_labels else len(splits[0]["test"]) / len(splits[0]["train"])
         entries, verdicts = [], []
         for budget in self.study.budgets:
             models = [entry for entry in field.entries if entry.budget == budget]
@@ -135,6 +137,8 @@ class Contest:
             interval = "One seed gives no interval."
         elif is_fixed:
             interval = "The seeds share one split, so its 95% interval covers training noise only."
+        elif has_few_labels:
+            interval = "Its 95% interval covers the choice of labels and training noise, on this data alone."
         else:
             interval = "Its 95% interval allows for the overlap of random splits (Nadeau and Bengio, 2003)."
         method = (

@@ -54,6 +54,8 @@ class Inheritance:
     def require_fit(self, job: Job) -> None:
         run, plan = self.run, job.plan
         changes = plan.settings.changes_from(run.manifest.settings)
+        if plan.encoding.label_input and job.encoding.label_columns:  # any share suits the same weights
+            changes.pop("features.label_input", None)
         stages = {name: plan.stages[name] for name in run.pretraining_stages if name in plan.stages}
         sections = ("features", *stages, *(stage.objective for stage in stages.values()))
         settled = (
@@ -62,6 +64,8 @@ class Inheritance:
             "run.readout",
             "run.params",
             "run.grow",
+            "readout.codebooks",
+            "readout.quantisation",
             "dataset.categorical",
             *(f"{section}." for section in sections),
         )

@@ -139,9 +139,7 @@ class Plan:
         )
         self._batch_source: type[BatchSource] = registry.batch_sources.load(dataset.batch_source, BatchSource)
         self.settings.resolve("batches", self._batch_source.options_class)
-        self._whole_graph_defaults = whole_graph_defaults(
-            dataset.task, dataset.columns or dataset.graph.x.shape[1]
-        )
+        self._whole_graph_defaults = whole_graph_defaults(dataset.columns or dataset.graph.x.shape[1])
 
     @property
     def batching(self) -> str | None:

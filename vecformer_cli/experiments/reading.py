@@ -20,6 +20,7 @@ from vecformer_cli.training.run import Run
 
 log = logging.getLogger(__name__)
 
+ENOUGH_LABELS = 0.95  # of those that a run reads as input
 _MAY_CHANGE = ("dataset.", "batches.", "run.dataset", "run.split", "run.precision")
 
 
@@ -81,9 +82,12 @@ class Reading:
                 "in its test.",
                 ", ".join(drifted),
             )
-        if self.encoding.knows_no_label_in(job.subsets["train"].graph):
+        found, stored = self.encoding.labels_found(job.subsets["train"].graph)
+        if found < ENOUGH_LABELS * stored:
             log.warning(
-                "The run reads its training labels as input, and this graph has none of those nodes. It "
-                "may do worse on it than it did in its test."
+                "The run reads its %s training labels as input, and only %s of those nodes are here with "
+                "the same features. It may do far worse than it did in its test.",
+                f"{stored:,}",
+                f"{found:,}",
             )
         return job

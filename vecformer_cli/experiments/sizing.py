@@ -3,11 +3,15 @@
 from vecformer_cli.core import Task, VecformerError, Widths
 from vecformer_cli.experiments.plan import Plan
 from vecformer_cli.models.base import count_parameters
-from vecformer_cli.models.budget import TOLERANCE, Shape, nearest_shape, spell_budget
-
-WIDTH = "hidden"
-DEPTHS = ("layers", "attention_layers")  # the first of these that a model has is the one that grows
-FEEDFORWARD = "feedforward"
+from vecformer_cli.models.budget import (
+    DEPTHS,
+    FEEDFORWARD,
+    TOLERANCE,
+    WIDTH,
+    Shape,
+    nearest_shape,
+    spell_budget,
+)
 
 
 def _depth_key(plan: Plan) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from vecformer_cli.experiments.plan import Plan
-from vecformer_cli.experiments.sizing import DEPTHS, WIDTH
+from vecformer_cli.models.budget import SET_BY_BUDGET, WIDTH
 
 
 def search_space(plan: Plan) -> dict[str, BaseDistribution]:
@@ -26,11 +26,7 @@ def search_space(plan: Plan) -> dict[str, BaseDistribution]:
         space[name] = (
             IntDistribution(int(low), int(high)) if is_count else FloatDistribution(low, high, log=True)
         )
-    sized = (
-        {"width": (WIDTH,), "depth": DEPTHS, "both": (WIDTH, *DEPTHS)}[plan.run.grow]
-        if plan.run.params
-        else ()
-    )
+    sized = SET_BY_BUDGET[plan.run.grow] if plan.run.params else ()
     own = {
         *(name for options in parts for name, _ in options),
         *(("lr", "weight_decay") if plan.stages else ()),

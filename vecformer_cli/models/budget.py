@@ -9,6 +9,9 @@ from typing import Literal, NamedTuple
 
 Grow = Literal["width", "depth", "both"]
 
+WIDTH, FEEDFORWARD = "hidden", "feedforward"
+DEPTHS = ("layers", "attention_layers")  # the first of these that a model has is the one that grows
+SET_BY_BUDGET = {"width": (WIDTH, FEEDFORWARD), "depth": DEPTHS, "both": (WIDTH, FEEDFORWARD, *DEPTHS)}
 TOLERANCE = 0.03
 LARGEST_BUDGET = 200_000_000
 _LARGEST_SIZE = 2**16

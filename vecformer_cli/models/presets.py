@@ -7,7 +7,6 @@ from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
-from vecformer_cli.core import Task
 from vecformer_cli.models.base import Preset
 
 # What every model starts from in a node task.
@@ -29,10 +28,8 @@ MANY_COLUMNS = 256
 MANY_COLUMNS_DEFAULTS = {"input_dropout": 0.3, "weight_decay": 0.003}
 
 
-def whole_graph_defaults(task: Task, columns: int) -> Mapping[str, Any]:
-    return WHOLE_GRAPH_DEFAULTS | (
-        MANY_COLUMNS_DEFAULTS if task.has_classes and columns >= MANY_COLUMNS else {}
-    )
+def whole_graph_defaults(columns: int) -> Mapping[str, Any]:
+    return WHOLE_GRAPH_DEFAULTS | (MANY_COLUMNS_DEFAULTS if columns >= MANY_COLUMNS else {})
 
 
 # Table 5 of the VecFormer paper. Its other datasets have the readout's defaults, 256 and 64x64.

@@ -10,6 +10,7 @@ from vecformer_cli.reports.plots import MOST_LABELS, bar_plot, scatter_plot
 from vecformer_cli.training.result import Attention, Trace
 
 FEWEST_POINTS, PERPLEXITY = 10, 30
+EVEN = 1e-3  # below this spread, or this difference between nodes, a map would show only rounding
 _SPREAD = (
     "The spread is the standard deviation of a node's attention weights over their mean, averaged over a "
     "sample of nodes. At 0 a node attends to all keys alike. The deviation alone shrinks with the keys' "
@@ -48,7 +49,13 @@ def attention_section(runs: Mapping[str, Sequence[Trace]], where: str = "") -> S
             Plot(bar_plot(scores, metric), "The scores of the same runs."),
         ]
     header = ("model", "split", "keys", "deviation", "spread", metric)
-    return Section(f"Attention{where}", [_SPREAD], [(header, rows)], plots)
+    notes = [
+        f"{name} attends to all keys alike, so its attention adds only a constant. Where labels give it "
+        "little gradient, weight decay takes its weights to zero; the setting undecayed spares them."
+        for name, by_split in spreads.items()
+        if max(by_split.values()) < EVEN
+    ]
+    return Section(f"Attention{where}", [_SPREAD, *notes], [(header, rows)], plots)
 
 
 def _means(by_seed: Sequence[Mapping[str, float]]) -> dict[str, float]:
@@ -67,7 +74,8 @@ def _scores(traces: Sequence[Trace], splits: Sequence[str]) -> dict[str, float]:
 
 def _map(model: str, attention: Attention, class_names: Sequence[str]) -> Iterator[Plot]:
     points = np.array(attention.points, np.float32)
-    if len(points) < FEWEST_POINTS or points.shape[1] < 2 or not (size := points.std()):
+    size = np.linalg.norm(points, axis=1).mean()
+    if len(points) < FEWEST_POINTS or points.shape[1] < 2 or size * attention.keys**0.5 < EVEN:
         return
     from sklearn.manifold import TSNE  # slow to import
 

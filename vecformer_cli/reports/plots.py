@@ -94,7 +94,7 @@ def bar_plot(heights: Mapping[str, Mapping[str, float]], y_name: str) -> str:
         for index, (label, row) in enumerate(heights.items()):
             places = [groups.index(group) - 0.4 + (index + 0.5) * width for group in row]
             marks.append((label, bars := axes.bar(places, list(row.values()), width)))
-            axes.bar_label(bars, fmt="%.3g")
+            axes.bar_label(bars, fmt="%.3f")
         axes.set_xticks(range(len(groups)), groups)
         axes.set(ylabel=y_name)
         return marks

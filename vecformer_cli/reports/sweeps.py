@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import Any, NamedTuple
 
+from vecformer_cli.models.budget import SET_BY_BUDGET
 from vecformer_cli.reports.layout import Plot, Section
 from vecformer_cli.reports.plots import Line, line_plot
 from vecformer_cli.training.result import Trace
@@ -34,6 +35,11 @@ def _by_name(trace: Trace) -> dict[str, dict[str, Any]]:
     for section, options in trace.settings.items():
         for name in options.keys() - set(_NO_DIFFERENCE):
             values[name][section] = options[name]
+    run = trace.settings["run"]
+    if run["dataset"] == "tables" or Path(run["dataset"]).is_absolute():  # a name's data may follow the seed
+        values["data"] = {"": trace.fingerprint[:8]}
+    for name in SET_BY_BUDGET[run["grow"]] if run["params"] else ():
+        values.pop(name, None)
     return values
 
 
@@ -48,9 +54,7 @@ def find_series(traces: Sequence[Trace], name: str) -> list[Series]:
     groups: dict[str, list[tuple[Trace, dict[str, dict[str, Any]]]]] = defaultdict(list)
     for trace in traces:
         if name in (settings := _by_name(trace)):
-            # Under a budget the width is an outcome, and no further difference.
-            free = (name, "hidden", "feedforward") if settings["params"].get("run") else (name,)
-            groups[str(sorted(item for item in settings.items() if item[0] not in free))].append(
+            groups[str(sorted(item for item in settings.items() if item[0] != name))].append(
                 (trace, settings)
             )
     found = []
@@ -92,8 +96,6 @@ def _label(
 def sweep_sections(traces: Sequence[Trace]) -> Iterator[Section]:
     settings = list(map(_by_name, traces))
     for name in sorted({name for each in settings for name in each if each[name] != settings[0].get(name)}):
-        if name == "hidden" and all(each["params"].get("run") for each in settings):
-            continue
         found = find_series(traces, name)
         plots = [_loss_plot(series, name) for series in found if series.first.result.is_only_pretrained]
         for metric in dict.fromkeys(filter(None, (series.first.result.metric for series in found))):

@@ -5,7 +5,7 @@ import random
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -41,8 +41,20 @@ def reseed(*key: object) -> None:
         seed(zlib.crc32(repr(key).encode()))
 
 
+def _matches(parameter: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(parameter, pattern) for pattern in patterns)
+
+
 def is_trainable(parameter: str, stage: Stage) -> bool:
-    return any(fnmatchcase(parameter, pattern) for pattern in stage.trainable)
+    return _matches(parameter, stage.trainable)
+
+
+def _by_decay(parameters: Sequence[Tensor], spared: set[int], decay: float) -> list[dict[str, Any]]:
+    """The optimiser's groups."""
+    groups = defaultdict(list)
+    for parameter in parameters:
+        groups[0 if id(parameter) in spared else decay].append(parameter)
+    return [{"params": members, "weight_decay": rate} for rate, members in groups.items()]
 
 
 class StageTrainer:
@@ -58,9 +70,11 @@ class StageTrainer:
         self._moving_average: dict[str, Tensor] = {}
         objective.model.enter(name)
         own = dict(objective.model.named_parameters())
-        for pattern in stage.trainable:
-            if not any(fnmatchcase(parameter, pattern) for parameter in own):
-                raise VecformerError(f"{name}.trainable: '{pattern}' matches none of {', '.join(own)}.")
+        for setting in ("trainable", "undecayed"):
+            for pattern in getattr(stage, setting):
+                if not any(fnmatchcase(parameter, pattern) for parameter in own):
+                    raise VecformerError(f"{name}.{setting}: '{pattern}' matches none of {', '.join(own)}.")
+        spared = {id(parameter) for key, parameter in own.items() if _matches(key, stage.undecayed)}
         frozen = {id(parameter) for key, parameter in own.items() if not is_trainable(key, stage)}
         self.groups = {
             group: [
@@ -76,7 +90,7 @@ class StageTrainer:
         self._replayed = ReplayedStep(self._take_step, machine.device) if replays else None
         self.optimisers = {
             group: torch.optim.Adam(
-                parameters, stage.lr, weight_decay=stage.weight_decay, fused=True, capturable=replays
+                _by_decay(parameters, spared, stage.weight_decay), stage.lr, fused=True, capturable=replays
             )
             for group, parameters in self.groups.items()
         }
@@ -127,7 +141,8 @@ class StageTrainer:
         cosine = (1 + math.cos(math.pi * (epoch - 1) / self.stage.epochs)) / 2
         rate = self.stage.lr * (cosine if self.stage.schedule == "cosine" else 1)
         for optimiser in self.optimisers.values():
-            optimiser.param_groups[0]["lr"] = rate if self._rate is None else self._rate.fill_(rate)
+            for group in optimiser.param_groups:
+                group["lr"] = rate if self._rate is None else self._rate.fill_(rate)
 
     def _train(self, batches: Iterable[Batch]) -> dict[str, float]:
         self.objective.train()

@@ -54,6 +54,7 @@ class Trace:
     histories: dict[str, list[dict[str, Any]]]
     settings: dict[str, dict[str, Any]]
     outputs: tuple[str, ...]  # the names of the classes
+    fingerprint: str  # of the data
     attention: Attention | None
 
     @property

@@ -230,8 +230,10 @@ class Run:
 
     def trace(self) -> Trace:
         """All that a report shows."""
-        settings, task = self.manifest.settings, self.manifest.data.task
-        return Trace(self.result(), self.histories(), settings, task.outputs, self.attention())
+        settings, data = self.manifest.settings, self.manifest.data
+        return Trace(
+            self.result(), self.histories(), settings, data.task.outputs, data.fingerprint, self.attention()
+        )
 
     def _read(self, name: str) -> tuple[dict[str, Tensor], Any]:
         with reading_saved(self.path, name):

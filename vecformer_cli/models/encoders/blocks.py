@@ -14,7 +14,13 @@ def with_message_nodes(batch: Batch) -> Batch:
     every = torch.arange(batch.num_nodes + len(sources), device=sources.device)
     real, added = every.split([batch.num_nodes, len(sources)])
     extras = {"sender": torch.cat([real, sources])}
-    return Batch(every.new_empty(len(every), 0), torch.stack([added, targets]), real, extras=extras)
+    return Batch(
+        every.new_empty(len(every), 0),
+        torch.stack([added, targets]),
+        real,
+        edge_weight=batch.edge_weight,
+        extras=extras,
+    )
 
 
 def block_of(batch: Batch, layers_after: int) -> Batch:
