@@ -25,7 +25,7 @@ COMPARISONS = {
     "nci1-800k": f"--dataset nci1 --models gcn,graphtrans-gin --params 800k {SHORT}",
     "nci1-800k-deep": f"--dataset nci1 --models gcn --params 800k --grow depth --set residual=true {SHORT}",
     "nci1-dropout": f"--dataset nci1 --models gcn --dropout 0.5 {SHORT}",
-    "nci1-500k-long": "--dataset nci1 --models gcn,graphtrans-gcn,graphtrans-gin --params 500k",
+    "nci1-500k-long": "--dataset nci1 --models gcn,gin,graphtrans-gin --params 500k",
 }
 # Not the costs, as the comparisons share the machine.
 KEPT = (

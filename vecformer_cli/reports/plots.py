@@ -38,7 +38,7 @@ def _as_svg(draw: Callable[[Axes], list[tuple[str, Any]]]) -> str:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text, in its own fonts
         figure = Figure(figsize=(5.6, 3.2), layout="constrained")
         labels, marks = zip(*draw(figure.subplots()), strict=True)
-        figure.legend(marks, [fill(label, 24) for label in labels], loc="outside right upper", frameon=False)
+        figure.legend(marks, [fill(label, 32) for label in labels], loc="outside right upper", frameon=False)
         text = io.StringIO()
         figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return text.getvalue()[text.getvalue().index("<svg") :]

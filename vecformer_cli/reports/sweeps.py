@@ -85,12 +85,16 @@ def _label(
     alike = [
         each for each in everyones if all(each[key] == own[key] for key in ("model", "dataset", "command"))
     ]
-    further = (
-        f", {name} {'/'.join(dict.fromkeys(map(str, values.values())))}"
-        for name, values in sorted(own.items())
-        if name != varied and any(other.get(name) != values for other in alike)
-    )
-    return f"{result.model} on {Path(result.dataset).name}{''.join(further)}"
+    parts = [f"{result.model} on {Path(result.dataset).name}"]
+    for name, values in sorted(own.items()):
+        differing = (
+            ",".join(map(str, value)) if isinstance(value, list) else str(value)
+            for section, value in values.items()
+            if any(other.get(name, {}).get(section) != value for other in alike)
+        )
+        if name != varied and (text := "/".join(dict.fromkeys(filter(None, differing)))):
+            parts.append(f"{name} {text}")
+    return ", ".join(parts)
 
 
 def sweep_sections(traces: Sequence[Trace]) -> Iterator[Section]:
