@@ -36,6 +36,7 @@ BASELINES = (
 
 # A model that lacks a setting skips it.
 SHARED = {"patience": 50, "self_weight": False, "input_dropout": 0, "weight_decay": 5e-4}
+RESIZED = ("vecformer", "vecformer-gcn")
 OF_VECFORMER = {"codes": 64, "tokens": 16, "pretrain.epochs": 30}
 HOMOPHILOUS: list[dict[str, Any]] = [
     {"input_dropout": 0.5},
@@ -65,6 +66,8 @@ SEARCHES = [
     (("computers", "photo", "cs", "physics"), GNNS, HOMOPHILOUS, 1),
     (("chameleon", "squirrel"), (*GNNS, "vecformer-gcn"), HETEROPHILOUS, 3),
     (("cora-ood", "citeseer-ood"), GNNS[:2], SHIFTED, 1),
+    # Elsewhere it borrows vecformer's preset. With that it does not always start to learn on photo.
+    (("photo",), ("vecformer-paper",), HOMOPHILOUS, 1),
     (("chameleon",), BASELINES, OF_BASELINES, 3),
     (("photo",), BASELINES, OF_BASELINES, 1),
     (tuple(OWN_GRAPHS), GNNS[:1], OF_OWN_GRAPHS, 1),
@@ -75,7 +78,7 @@ def candidates() -> Iterator[Row]:
     for datasets, models, choices, seeds in SEARCHES:
         for dataset in datasets:
             for model in models:
-                own = {"tuned": False} | SHARED | (OF_VECFORMER if model.startswith("vecformer") else {})
+                own = {"tuned": False} | SHARED | (OF_VECFORMER if model in RESIZED else {})
                 for choice in choices:
                     yield Row(dataset, model, range(FIRST_SEED, FIRST_SEED + seeds), own | choice)
 

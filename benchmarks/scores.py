@@ -1,4 +1,4 @@
-"""Trains and prints the tables of docs/results.md. It resumes; to start anew, delete results/scores.jsonl.
+"""Trains and prints the tables in docs/results. It resumes; to start anew, delete results/scores.jsonl.
 
     python benchmarks/scores.py --data-dir DIR [--tables nodes,ood]
 

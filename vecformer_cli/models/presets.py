@@ -49,7 +49,7 @@ TUNED: Mapping[str, Mapping[str, Mapping[str, Any]]] = defaultdict(
 
 VECFORMER = Preset("gat", "token-attention", by_dataset={**_TABLE_5, **TUNED["vecformer"]})
 VECFORMER_GCN = replace(VECFORMER, encoder="gcn", by_dataset={**_TABLE_5, **TUNED["vecformer-gcn"]})
-# It keeps the paper's sizes and residuals, and otherwise has our settings.
+# It keeps the paper's sizes and residuals, and has our other settings where it has none of its own.
 _OF_THE_PAPER = ("codes", "tokens", "pretrain.epochs", "residual")
 VECFORMER_PAPER = replace(
     VECFORMER,
@@ -60,7 +60,7 @@ VECFORMER_PAPER = replace(
     by_dataset={
         name: {key: value for key, value in settings.items() if key not in _OF_THE_PAPER}
         | _TABLE_5.get(name, {})
-        for name, settings in VECFORMER.by_dataset.items()
+        for name, settings in {**VECFORMER.by_dataset, **TUNED["vecformer-paper"]}.items()
     },
 )
 
