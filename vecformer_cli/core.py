@@ -94,6 +94,7 @@ class Task:
     kind: Kind
     outputs: tuple[str, ...]  # the names of the classes or columns
     level: Level = "node"
+    positive: int = 1  # of two classes, the one that a ranking is to find
 
     @property
     def has_classes(self) -> bool:
@@ -183,7 +184,8 @@ class Predictions(NamedTuple):
     def by_column(self) -> tuple[Tensor, Tensor]:
         """Scores and labels with one column per question. Two classes are one question."""
         if self.task.kind == "binary":  # the logits' difference, as probabilities saturate into ties
-            return self.logits.diff(dim=1), self.y[:, None].float()
+            sign = 1 if self.task.positive else -1
+            return sign * self.logits.diff(dim=1), (self.y[:, None] == self.task.positive).float()
         return self.logits, self.y
 
 

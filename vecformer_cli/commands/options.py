@@ -60,6 +60,9 @@ class DataFlags:
         None
     )
     weight: Annotated[str | None, option(TABLES, "The edges' weights.", metavar="COL")] = None
+    encoding: Annotated[
+        str | None, option(TABLES, "Of text tables, as cp1252 or utf-16. Default: UTF-8.", metavar="NAME")
+    ] = None
     assignments: Annotated[list[str] | None, option(RUN, "Any setting.", "--set", metavar="KEY=VALUE")] = None
     gpu: Gpu = None
     precision: Precision = None

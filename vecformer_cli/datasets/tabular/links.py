@@ -109,7 +109,7 @@ def ids_in(edges: Table, options: TableOptions) -> pa.Array:
 
 
 def adjacency(edges: Table, ids: pa.Array, nodes_source: str, options: TableOptions) -> sp.csr_array:
-    """Sources × targets, without self-loops. It is boolean, or holds weights whose mean is 1."""
+    """Sources × targets, without self-loops. It is boolean, or holds the weights as they are given."""
     if not len(edges):
         raise VecformerError(f"{edges.source} has no edges. Give one row per edge.")
     columns = end_columns(edges, options)
@@ -147,7 +147,7 @@ def adjacency(edges: Table, ids: pa.Array, nodes_source: str, options: TableOpti
         *(edges.names[place] for place in columns),
         "".join(f"; {number:,} {what}" for what, number in notes.items() if number),
     )
-    return (matrix / matrix.data.mean()).astype(np.float32) if options.weight and count else matrix
+    return matrix
 
 
 def _near_miss(name: str, ids: pa.Array) -> str:

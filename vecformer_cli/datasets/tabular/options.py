@@ -25,6 +25,7 @@ class TableOptions(Options):
     nodes: File = None
     edges: File = None
     features: File = None
+    encoding: str | None = None  # of the tables that are text, if not UTF-8
     id: str | None = None
     label: Names = ()
     ignore: Names = ()
