@@ -12,9 +12,10 @@ def evaluate(
     flags: options.DataFlags,
     run: Annotated[Path, typer.Argument(help="The folder that finetune named.")],
     split: options.Split = None,
+    positive: options.Positive = None,
 ) -> None:
     """Score a finished run, on its own data or on other data with the same columns."""
     from vecformer_cli import experiments
 
-    result = experiments.evaluate(run, split=split, **flags.arguments())
+    result = experiments.evaluate(run, split=split, positive=positive, **flags.arguments())
     print_result(result, as_json=flags.as_json, next_command="vecformer report {run}", per_class=True)

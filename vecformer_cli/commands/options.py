@@ -30,6 +30,10 @@ Split = Annotated[
         metavar="NAME|FILE|COL",
     ),
 ]
+Positive = Annotated[
+    str | None,
+    option(DATA, "Of two classes, the one to find. Default: yes, 1, or the rarer.", metavar="CLASS"),
+]
 Gpu = Annotated[int | None, option(RUN, "Run on this GPU; without CUDA, on the CPU.")]
 Precision = Annotated[str | None, option(RUN, "auto, fp32 or bf16.")]
 AsJson = Annotated[bool, option(RUN, "Print one JSON object.", "--json")]
@@ -90,6 +94,7 @@ class SharedFlags(DataFlags):
     """Those of every command that trains."""
 
     split: Split = None
+    positive: Positive = None
     categorical: Annotated[
         str | None, option(TABLES, "Columns whose numbers are codes.", metavar="COL,COL")
     ] = None
@@ -97,7 +102,7 @@ class SharedFlags(DataFlags):
         str | None, option(TABLES, "Each node's environment, for --objective.", metavar="COL")
     ] = None
     task: Annotated[
-        str | None, option(TABLES, "What numeric labels are.", metavar="classification|regression")
+        str | None, option(DATA, "What numeric labels are.", metavar="classification|regression")
     ] = None
     directed: Annotated[
         bool | None, option(TABLES, "Messages go from source to target only.", "--directed")

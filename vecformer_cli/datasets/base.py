@@ -22,9 +22,11 @@ log = logging.getLogger(__name__)
 
 Split = Mapping[str, Tensor]  # the rows of `train`, `valid` and `test`
 
+NO_TASK = Task("regression", ("no label",))  # for pretraining alone
+
 DEFAULT_METRICS: dict[Kind, tuple[str, ...]] = {
     "multiclass": ("accuracy", "macro_f1"),
-    "binary": ("accuracy", "macro_f1", "roc_auc"),
+    "binary": ("accuracy", "macro_f1", "roc_auc", "average_precision"),
     "multilabel": ("roc_auc",),
     "regression": ("rmse", "r2"),
 }
@@ -67,8 +69,8 @@ class Dataset:
     `edge_weight`.
 
     It may also have, per row: `environment`, for objectives; `group`, for metrics; `origin`, which is
-    equal for copies of one row; and `key`: two hashes, equal in other data for the same example and for the
-    same name.
+    equal for copies of one row; and `key`: two hashes, of which the second is equal in other data for the
+    same example. Without it, rows are known again by their ids and content.
     Several graphs are one with an ascending `batch`.
     """
 
@@ -89,6 +91,8 @@ class Dataset:
     settled: Mapping[str, Any] = field(default_factory=dict)  # options that the loader had to guess
     columns: int = 0  # of features, with a category as one, if `graph.x` does not show that
     folds: int = 0  # if it has so few rows that a comparison should cross-validate
+    periods: Mapping[str, Tensor] = field(default_factory=dict)
+    """Under a split by time, a mask of the nodes that `train` and `valid` may each see."""
 
     @property
     def metric_names(self) -> tuple[str, ...]:
@@ -97,6 +101,9 @@ class Dataset:
     def subsets(self, split: Split) -> dict[str, Subset]:
         """Every named set of rows, with `<name>-unseen` for held-out rows that have no copy in `train`."""
         subsets = {name: Subset(self.graph, rows) for name, rows in split.items()}
+        for name, is_known in self.periods.items():
+            if len(split[name]):
+                subsets[name] = _within(self.graph, is_known.index_fill(0, split[name], True), split[name])
         for name, (graph, rows) in self.held_out.items():
             subsets[name] = Subset(graph, rows)
             if "origin" in graph:
@@ -115,6 +122,18 @@ class Dataset:
         digest.update(json.dumps(self.feature_names).encode())
         digest.update(self.fitted_features.digest() if self.fitted_features else b"")
         return digest.hexdigest()
+
+
+def _within(graph: Graph, is_kept: Tensor, rows: Tensor) -> Subset:
+    """The subgraph of some nodes, whose numbers in the whole are its `nodes`."""
+    places, edges = is_kept.cumsum(0) - 1, is_kept[graph.edge_index].all(0)
+    part = Graph(
+        **{key: graph[key][is_kept] for key in ("x", "y", "environment") if key in graph},
+        **{key: graph[key][edges] for key in ("edge_weight", "edge_attr") if key in graph},
+        edge_index=places[graph.edge_index[:, edges]],
+        nodes=is_kept.nonzero()[:, 0],
+    )
+    return Subset(part, places[rows])
 
 
 def digest_of(x: Tensor, *others: Tensor) -> Any:

@@ -13,7 +13,7 @@ from vecformer_cli.core import Options, VecformerError, Widths
 from vecformer_cli.datasets.base import Dataset, Split
 from vecformer_cli.datasets.drift import describe_drift, profile_of
 from vecformer_cli.datasets.fields import Graph
-from vecformer_cli.datasets.label_input import classes_of_nodes, known_labels, with_label_columns
+from vecformer_cli.datasets.label_input import with_label_columns
 from vecformer_cli.ops.sparse import csr_tensor, with_values
 from vecformer_cli.ops.spill import BLOCK_ROWS, large_empty
 
@@ -40,15 +40,15 @@ class FeatureEncoding:
     names: ColumnNames
     fitted: Any = None  # by the dataset's `fitted_features`
     label_columns: int = 0  # with `label_input`, as is the next
-    known_labels: Tensor = field(default_factory=lambda: torch.zeros(2, 0, dtype=torch.long))
+    known_labels: Tensor = field(default_factory=lambda: torch.zeros(2, 0, dtype=torch.long))  # rows, classes
 
     @classmethod
     def fit(cls, dataset: Dataset, split: Split, options: EncodingOptions) -> Self:
-        """In a node task, on the whole graph. In a graph task, on the training graphs.
+        """In a node task, on the graph that training sees. In a graph task, on the training graphs.
 
         What it takes from the labels is left to `with_labels`, as a pretrained run's encoding meets new ones.
         """
-        graph, fitted = dataset.graph, None
+        graph, fitted = dataset.subsets(split)["train"].graph, None
         if dataset.fitted_features:
             fitted = dataset.fitted_features.fit(split)
             graph = dataset.fitted_features.apply(graph, fitted)
@@ -71,27 +71,21 @@ class FeatureEncoding:
     def with_labels(self, dataset: Dataset, split: Split) -> Self:
         if not self.label_columns:
             return replace(self, label_moments=_label_moments(dataset, split))
-        known = known_labels(self._with_features(dataset.graph, dataset), split["train"])
+        known = torch.stack([split["train"], dataset.graph.y[split["train"]]])
         return replace(self, label_columns=_label_columns(dataset), known_labels=known)
 
     @property
     def features(self) -> Widths:
         return Widths(len(self.node_divisors) + self.label_columns, len(self.edge_divisors))
 
-    def _with_features(self, graph: Graph, dataset: Dataset) -> Graph:
+    def apply(self, graph: Graph, dataset: Dataset) -> Graph:
+        """`graph` is one of the dataset's. The columns of `label_input` are left to `with_known_labels`."""
         if (dataset.fitted_features is None) != (self.fitted is None):
             raise VecformerError("The run was trained on another kind of data. Give it data of its own kind.")
-        return dataset.fitted_features.apply(graph, self.fitted) if dataset.fitted_features else graph
-
-    def apply(self, graph: Graph, dataset: Dataset) -> Graph:
-        """`graph` is one of the dataset's."""
-        graph = self._with_features(graph, dataset)
+        if dataset.fitted_features:
+            graph = dataset.fitted_features.apply(graph, self.fitted)
         encoded, names = copy(graph), dataset.feature_names
         encoded.x = self._encode("node", graph.x, self.node_divisors, names)
-        if self.label_columns:
-            encoded.known_class = classes_of_nodes(graph, self.known_labels)
-            encoded.x = with_label_columns(encoded.x, encoded.known_class, self.label_columns)
-            encoded.label_columns = self.label_columns
         edge_attr = graph.edge_attr if "edge_attr" in graph else torch.zeros(graph.num_edges, 0)
         edge_attr = self._encode("edge", edge_attr, self.edge_divisors, names)
         encoded.edge_attr = edge_attr if edge_attr.shape[1] else None
@@ -99,16 +93,26 @@ class FeatureEncoding:
             encoded.y = ((graph.y - self.label_moments[0]) / self.label_moments[1]).float()
         return encoded
 
-    def labels_found(self, encoded: Graph) -> tuple[int, int]:
-        """How many of the stored labels this graph has nodes for, and how many are stored."""
-        return int((encoded.known_class >= 0).sum()) if self.label_columns else 0, self.known_labels.shape[1]
+    def with_known_labels(self, encoded: Graph, training_rows: Tensor) -> Graph:
+        """`training_rows` has, for each node of the dataset, its row in training or -1."""
+        if not self.label_columns:
+            return encoded
+        rows, classes = self.known_labels
+        by_row = torch.full((int(torch.cat([rows, training_rows]).max()) + 2,), -1).index_copy_(
+            0, rows, classes
+        )
+        full = copy(encoded)
+        full.known_class = by_row[training_rows[encoded.nodes] if "nodes" in encoded else training_rows]
+        full.x = with_label_columns(encoded.x, full.known_class, self.label_columns)
+        full.label_columns = self.label_columns
+        return full
 
     def in_label_units(self, values: Tensor) -> Tensor:
         return values * self.label_moments[1] + self.label_moments[0] if len(self.label_moments) else values
 
     def drift(self, encoded: Graph) -> list[str]:
         """How a graph that `apply` returned differs from the training one."""
-        profile = profile_of(encoded)[:, [*range(len(self.node_divisors)), -1]]  # without the labels' columns
+        profile = profile_of(encoded)
         profile[1:, :-1] *= self.node_divisors
         return describe_drift(
             self.profile,

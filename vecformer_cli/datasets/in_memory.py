@@ -111,9 +111,8 @@ def _as_tables(graph: Any) -> dict[str, Any]:
             )
         y = pd.DataFrame(graph.y.detach().cpu().reshape(len(nodes), -1).double().numpy())
         names = ["y"] if y.shape[1] == 1 else [f"y{column}" for column in y]
-        nodes[names], settings["label"] = y if graph.y.is_floating_point() else y.where(y >= 0), names
-        if not graph.y.is_floating_point():
-            settings["task"] = "classification"
+        nodes[names], settings["label"] = y, names
+        settings["class_indices"] = not graph.y.is_floating_point()
     masks = {
         part: graph[f"{part}_mask"].cpu() for part in ("train", "val", "test") if f"{part}_mask" in graph
     }

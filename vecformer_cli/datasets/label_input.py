@@ -1,6 +1,6 @@
 """Training labels as further features of their nodes (Shi et al., 2021, arXiv:2009.03509).
 
-They are the last columns, one per class. The run stores them, each with a key that finds its node again.
+They are the last columns, one per class. The run stores them, and `identity` finds their nodes again.
 """
 
 import scipy.sparse as sp
@@ -8,34 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vecformer_cli.datasets.base import digest_of
-from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.ops.sparse import csr_tensor, with_values
 from vecformer_cli.ops.spill import large_empty
-
-
-def _keys(graph: Graph) -> Tensor:
-    """Nodes without ids are known only in the very same graph."""
-    if "key" in graph:
-        return graph.key[:, 0]
-    return int(digest_of(graph.x, graph.edge_index).hexdigest()[:15], 16) + torch.arange(len(graph.x))
-
-
-def known_labels(graph: Graph, rows: Tensor) -> Tensor:
-    """2 × rows: their keys, ascending, and their classes."""
-    keys, order = _keys(graph)[rows].sort()
-    return torch.stack([keys, graph.y[rows[order]]])
-
-
-def classes_of_nodes(graph: Graph, known: Tensor) -> Tensor:
-    """-1 where none is known. The graph's own labels are not read."""
-    if not known.numel():
-        return torch.full((len(graph.x),), -1)
-    keys = _keys(graph).contiguous()
-    places = torch.searchsorted(known[0], keys).clamp(max=known.shape[1] - 1)
-    _, place_of_key, counts = keys.unique(return_inverse=True, return_counts=True)
-    is_certain = counts[place_of_key] == 1  # ids that differ in letter case alone may share a key
-    return torch.where((known[0, places] == keys) & is_certain, known[1, places], -1)
 
 
 def with_label_columns(x: Tensor, classes: Tensor, columns: int) -> Tensor:

@@ -26,7 +26,7 @@ class OgbNodeBenchmark(Loader):
         name = "ogbn-products" if self.name == "amazon2m" else self.name
         folder = locate_folder(OGB_NODES[name], "raw/edge.csv.gz", self.data_dir)
         with reading(folder, REPLACE_IT):
-            task, graph = converted_nodes(name, folder)
+            task, graph = converted_nodes(name, folder, labelled=True)
             if self.name == "amazon2m":  # one split for all seeds
                 splits = {"random": random_split(graph.y, 0, train=0.5, valid=0.25)}
             else:

@@ -13,7 +13,8 @@ import scipy.sparse as sp
 from vecformer_cli.core import Task
 from vecformer_cli.datasets.base import Dataset, Loader, Opener, no_labels
 from vecformer_cli.datasets.download import REPLACE_IT, locate
-from vecformer_cli.datasets.graphs import make_graph, whole_numbers
+from vecformer_cli.datasets.graphs import make_graph
+from vecformer_cli.datasets.labels import LabelOptions, labels_of_array
 from vecformer_cli.datasets.npz_file import read_npz
 from vecformer_cli.datasets.sources import NPZ_BENCHMARKS
 from vecformer_cli.datasets.splits import PARTS, random_split, split_from_arrays
@@ -36,11 +37,13 @@ class NpzBenchmark(Loader):
             arrays = read_npz(path, _ARRAYS)
             if "attr_data" in arrays:  # word counts become word presence, as in PyG
                 arrays["attr_data"] = arrays["attr_data"] > 0
-            return _dataset(arrays, seed)
+            return _dataset(arrays, seed, path, LabelOptions(task="classification"), None)
 
 
 class NpzOpener(Opener):
     """A graph in one .npz file."""
+
+    options_class = LabelOptions
 
     @staticmethod
     def claims(path: Path) -> bool:
@@ -54,7 +57,7 @@ class NpzOpener(Opener):
                 features, edges = _features_and_edges(arrays)
                 y = no_labels(task, features.shape[0]).numpy()
                 return Dataset(task, make_graph(features, edges, y), {})
-            return _dataset(arrays, seed)
+            return _dataset(arrays, seed, path, self.options, self.purpose.task)
 
 
 def read_arrays(path: Path) -> tuple[sp.csr_array | np.ndarray, np.ndarray, np.ndarray]:
@@ -82,30 +85,15 @@ def _csr(arrays: dict[str, np.ndarray], name: str) -> sp.csr_array:
     return matrix
 
 
-def _dataset(arrays: dict[str, np.ndarray], seed: int) -> Dataset:
+def _dataset(
+    arrays: dict[str, np.ndarray], seed: int, path: Path, options: LabelOptions, task: Task | None
+) -> Dataset:
     features, edges, labels = _graph_arrays(arrays)
-    classes, y = _number_classes(labels)
+    task, y = labels_of_array(labels, path, options, task)
     graph = make_graph(features, edges, y)
     splits = {"random": random_split(graph.y, seed)}
     if _MASKS["train"] in arrays:
         masks = {part: np.atleast_2d(arrays[name]) for part, name in _MASKS.items()}
         chosen = {part: rows[seed % len(rows)] for part, rows in masks.items()}
         splits["published"] = split_from_arrays(chosen, graph.y)
-    return Dataset(Task.of_classes(classes), graph, splits)
-
-
-def _number_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The classes, and each node's index among them. Negative, NaN and blank labels become -1."""
-    if labels.ndim == 0 or labels.size != len(labels):
-        raise ValueError(f"the labels must be one class per node, not of shape {labels.shape}")
-    labels = labels.ravel()
-    if labels.dtype.kind in "SU":
-        labels = np.char.strip(labels.astype(str))
-        known = labels != ""
-    else:
-        labels = whole_numbers(np.where(np.isnan(labels), -1, labels), "class labels")
-        known = labels >= 0
-    classes = np.unique(labels[known])
-    if len(classes) < 2:
-        raise ValueError("the labels have fewer than two classes (a negative label marks an unlabelled node)")
-    return classes, np.where(known, np.searchsorted(classes, labels), -1).astype(np.int64)
+    return Dataset(task, graph, splits)

@@ -4,6 +4,7 @@ ogb's own loaders ask questions on stdin and unpickle a cache, so they are not u
 """
 
 import sys
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -11,14 +12,16 @@ from types import ModuleType
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+import torch
 from torch import Tensor
 
 from vecformer_cli.core import Level, Task
-from vecformer_cli.datasets.base import Dataset, Opener, Split, is_labelled, no_labels
+from vecformer_cli.datasets.base import NO_TASK, Dataset, Opener, Split, is_labelled, no_labels
 from vecformer_cli.datasets.collection import make_collection, one_hot
 from vecformer_cli.datasets.download import Folder
 from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.graphs import node_numbers
+from vecformer_cli.datasets.labels import LabelOptions, labels_of_array
 from vecformer_cli.datasets.mapped import Arrays, converted
 from vecformer_cli.datasets.splits import PARTS, random_split, split_from_arrays
 from vecformer_cli.datasets.structure import structural_features
@@ -86,27 +89,26 @@ def read_graphs(folder: Folder, y: np.ndarray, *, molecules: bool) -> Graph:
     return make_collection(np.arange(len(y)).repeat(node_counts), x, edges, features.get("edge"), y)
 
 
-def _task(labels: np.ndarray, level: Level) -> tuple[Task, np.ndarray]:
-    known = labels[~np.isnan(labels)]
-    if labels.shape[1] == 1 and (known == known.round()).all():
-        classes = np.unique(known[known >= 0]).astype(int)
-        numbers = np.where(labels[:, 0] >= 0, classes.searchsorted(labels[:, 0]), -1)
-        return Task.of_classes(classes, level), numbers
-    kind = "multilabel" if np.isin(known, (0, 1)).all() else "regression"
-    return Task(kind, tuple(map(str, range(labels.shape[1]))), level), labels.copy("C")  # type: ignore[arg-type]
+def read_labels(
+    folder: Folder, level: Level, options: LabelOptions, task: Task | None = None
+) -> tuple[Task, np.ndarray]:
+    task, y = labels_of_array(
+        read_part(folder, f"raw/{level}-label", np.float32), folder, options, task, level
+    )
+    return task, y if task.has_classes else y.astype(np.float32)
 
 
-def converted_nodes(name: str, folder: Folder) -> tuple[Task, Graph]:
+def converted_nodes(name: str, folder: Folder, *, labelled: bool) -> tuple[Task, Graph]:
     """One graph, mapped from the cache."""
 
     def read() -> Arrays:
         nodes = read_part(folder, "raw/num-node-list").item()
         edges = read_part(folder, "raw/edge", np.int32).T
         node_numbers([edges.min(), edges.max()], nodes, "raw/edge.csv.gz")
-        has_labels = _has(folder, "node-label")
-        task, y = _task(
-            read_part(folder, "raw/node-label", np.float32) if has_labels else np.full((nodes, 1), np.nan),
-            "node",
+        task, y = (
+            read_labels(folder, "node", LabelOptions())
+            if labelled
+            else (NO_TASK, no_labels(NO_TASK, nodes).numpy())
         )
         if _has(folder, "node-feat"):
             return task, read_part(folder, "raw/node-feat", np.float32), edges, y
@@ -118,14 +120,21 @@ def converted_nodes(name: str, folder: Folder) -> tuple[Task, Graph]:
         return task, np.stack(sums[1:], 1) / np.maximum(sums[0], 1)[:, None], edges, y
 
     sources = folder.glob("raw/*") if isinstance(folder, Path) else [Path(str(folder.root.filename))]
-    return converted(name, sources, read)
+    return converted(name if labelled else f"{name}-unlabelled", sources, read)
 
 
 class _OgbFolder(Opener):
+    options_class = LabelOptions
+
     def _labels(self, rows: int) -> tuple[Task, np.ndarray]:
         if task := self.purpose.to_predict:
             return task, no_labels(task, rows).numpy()
-        return _task(read_part(Path(self.name), f"raw/{self.level}-label", np.float32), self.level)
+        if not _has(Path(self.name), f"{self.level}-label"):
+            return replace(NO_TASK, level=self.level), no_labels(NO_TASK, rows).numpy()
+        task, y = read_labels(Path(self.name), self.level, self.options, self.purpose.task)
+        if len(y) != rows:
+            raise ValueError(f"there are {len(y)} labels for {rows} {self.level}s")
+        return task, y
 
     def _dataset(self, task: Task, graph: Graph, seed: int) -> Dataset:
         """Its own splits come first."""
@@ -152,9 +161,11 @@ class OgbNodes(_OgbFolder):
     def load(self, seed: int) -> Dataset:
         folder = Path(self.name)
         with reading(folder, "Mend its files."):
-            task, graph = converted_nodes(folder.name, folder)
-            if wanted := self.purpose.to_predict:
-                task, graph.y = wanted, no_labels(wanted, len(graph.x))
+            graph = converted_nodes(folder.name, folder, labelled=False)[
+                1
+            ]  # the labels depend on the settings
+            task, y = self._labels(len(graph.x))
+            graph.y = torch.from_numpy(y)
             return self._dataset(task, graph, seed)
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from vecformer_cli.core import VecformerError
-from vecformer_cli.datasets.base import Dataset, Split, is_labelled
+from vecformer_cli.datasets.base import Dataset, is_labelled
 from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.structure import pagerank
 
@@ -59,15 +59,14 @@ def shifted_sides(dataset: Dataset, name: str) -> tuple[Tensor, Tensor]:
     return ranks, (labelled & (ranks <= values[off_centre.argmin()])).nonzero()[:, 0]
 
 
-def number_environments(graph: Graph, split: Split) -> int:
+def number_environments(graph: Graph, rows: Tensor, *, is_shifted: bool) -> int:
     """Number the training rows' environments from 0, in place, and count them.
 
     A shifted split lists those rows by rank, so if the data names no environments, bands of them serve.
     """
-    rows = split["train"]
     if "environment" in graph:
         numbers = graph.environment[rows].unique(return_inverse=True)[1]
-    elif SHIFTED in split:
+    elif is_shifted:
         numbers = (torch.arange(len(rows)) * BANDS // len(rows)).unique(return_inverse=True)[1]
     else:
         return 0

@@ -10,11 +10,12 @@ from typing import ClassVar
 import numpy as np
 import scipy.sparse as sp
 
-from vecformer_cli.core import Options, Task, VecformerError
+from vecformer_cli.core import Task, VecformerError
 from vecformer_cli.datasets.base import Dataset, Loader, Opener, Purpose, no_labels
 from vecformer_cli.datasets.collection import make_collection, one_hot
 from vecformer_cli.datasets.download import Folder, locate_folder
 from vecformer_cli.datasets.graphs import Matrix, whole_numbers
+from vecformer_cli.datasets.labels import LabelOptions, labels_of_array
 from vecformer_cli.datasets.sources import TU_BENCHMARKS
 from vecformer_cli.datasets.splits import random_split
 from vecformer_cli.files import reading
@@ -23,7 +24,7 @@ MOST_DEGREES = 64  # a graph without features gets its nodes' degrees, with the 
 _EDGES = "_a.txt"
 
 
-class TUOptions(Options):
+class TUOptions(LabelOptions):
     attributes: bool = True  # whether to use the continuous attributes of nodes and edges
 
 
@@ -102,7 +103,7 @@ class _Files:
             if task := purpose.to_predict:
                 y = no_labels(task, graph_of_node.max() + 1).numpy()
             else:
-                task, y = self._labels(graph_of_node.max() + 1)
+                task, y = self._labels(graph_of_node.max() + 1, options, purpose.task)
             features, node_names = self._features("node", len(graph_of_node), options)
             if features is None:
                 ends = np.unique(np.sort(edges[:, edges[0] != edges[1]], 0), axis=1)
@@ -118,16 +119,17 @@ class _Files:
         names = {"node": node_names, "edge": edge_names}
         return Dataset(task, graph, splits, feature_names=names, batch_source="graphs")
 
-    def _labels(self, graphs: int) -> tuple[Task, np.ndarray]:
-        if self.has("graph_attributes") and not self.has("graph_labels"):
-            y = self.table("graph_attributes", graphs, whole=False).astype(np.float32)
-            if np.isinf(y).any():
-                raise ValueError("a graph attribute is infinite")
-            return Task("regression", tuple(map(str, range(y.shape[1]))), "graph"), y
-        classes, indices = np.unique(self.table("graph_labels", graphs, 1)[:, 0], return_inverse=True)
-        if len(classes) < 2:
-            raise ValueError("the graph labels have only one class")
-        return Task.of_classes(classes, "graph"), indices.astype(np.int64)
+    def _labels(self, graphs: int, options: TUOptions, task: Task | None) -> tuple[Task, np.ndarray]:
+        wants_quantities = options.task == "regression" or not self.has("graph_labels")
+        are_attributes = self.has("graph_attributes") and wants_quantities
+        values = self.table(f"graph_{'attributes' if are_attributes else 'labels'}", graphs, whole=False)
+        if are_attributes and options.task == "auto":
+            options = options.model_copy(update={"task": "regression"})
+        # The format has no mark for "no label", and some of its sets number their classes -1, 0 and 1.
+        if options.unlabelled is None and np.isin(values, (-1, 0, 1)).all():
+            options = options.model_copy(update={"unlabelled": ()})
+        task, y = labels_of_array(values, self.folder, options, task, "graph", are_indices=False)
+        return task, y if task.has_classes else y.astype(np.float32)
 
     def _features(self, of: str, rows: int, options: TUOptions) -> tuple[Matrix | None, list[str]]:
         """The columns and their names."""
@@ -150,6 +152,17 @@ def _check_structure(graph_of_node: np.ndarray, edges: np.ndarray) -> None:
     if len(outside := edges[(edges < 0) | (edges >= len(graph_of_node))]):
         raise ValueError(
             f"an edge names node {outside[0] + 1}, but the nodes are numbered 1 to {len(graph_of_node)}"
+        )
+    sizes = np.bincount(graph_of_node)
+    is_bare = np.bincount(graph_of_node[edges[0]], minlength=len(sizes))[sizes > 1] == 0
+    if edges.max() < sizes.max() and is_bare.any():
+        raise ValueError(
+            f"no edge names a node above {edges.max() + 1} of {len(graph_of_node):,}, so the node numbers "
+            "seem to restart in each graph. The format counts on through all graphs"
+        )
+    if is_bare.sum() > len(is_bare) / 2:
+        raise ValueError(
+            f"{is_bare.sum():,} of the {len(sizes):,} graphs have no edge. Check the nodes' numbers"
         )
     if len(crossing := np.flatnonzero(np.not_equal(*graph_of_node[edges]))):
         raise ValueError(f"edge number {crossing[0] + 1} joins two graphs")

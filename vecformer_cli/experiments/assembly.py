@@ -33,7 +33,8 @@ def assemble(
         plan.objective_class(stage).uses_labels for stage in plan.stages_of(verb)
     )
     if not (dataset.splits or uses_labels):
-        split = every_row_as("train", torch.arange(len(dataset.graph.y)))
+        rows = torch.arange(len(dataset.graph.y))
+        split = every_row_as("train", rows[dataset.periods["train"]] if dataset.periods else rows)
     elif parent:
         split = parent.split(plan, dataset)
     else:

@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from vecformer_cli.core import Task, VecformerError
 from vecformer_cli.datasets.base import Dataset, Split, is_labelled
-from vecformer_cli.datasets.splits import choose_split, every_row_as
+from vecformer_cli.datasets.fields import Graph
+from vecformer_cli.datasets.labels import with_positive
+from vecformer_cli.datasets.splits import choose_split
 from vecformer_cli.experiments.job import Job
 from vecformer_cli.experiments.reading import Reading
 from vecformer_cli.experiments.scoring import summarise
@@ -44,61 +45,59 @@ def reopen(
         require_same_data(saved, dataset)
     if not dataset.splits:
         raise VecformerError("The data has no labels. Name their column with --label.")
-    # Features that do not fit are the first thing to say.
-    keys = reading.encoding.apply(dataset.graph, dataset).get("key") if reading.is_new_data else None
-    rows = _split_to_score(saved, dataset, keys, reading.split, reading.plan.run.seed)
-    return saved, reading.job(_with_labels_of(saved.manifest.data.task, dataset), rows)
+    whole = reading.encoding.apply(
+        dataset.graph, dataset
+    )  # features that do not fit are the first thing to say
+    dataset = _with_labels_of(saved.manifest.data.task, dataset)
+    if reading.plan.run.positive is not None:
+        dataset = replace(dataset, task=with_positive(dataset.task, reading.plan.run.positive))
+    if dataset.task.has_classes:
+        whole.y = dataset.graph.y
+    return saved, reading.job(dataset, _split_to_score(reading, dataset, whole), whole)
 
 
-def _split_to_score(run: Run, dataset: Dataset, keys: Tensor | None, name: str | None, seed: int) -> Split:
-    """Never a row that the run is known to have trained on."""
-    y, is_same = dataset.graph.y, dataset.fingerprint() == run.manifest.data.fingerprint
-    own, own_keys = run.split(), run.row_keys()
-    if not is_same and keys is not None and own_keys is not None:
-        trained, selected = (torch.isin(keys[:, 0], own_keys[own[part], 0]) for part in ("train", "valid"))
-        marks = {"train": trained, "valid": selected & ~trained, "test": ~(trained | selected)}
-        trained_names = own_keys[own["train"], 1]
-        own = {part: marked.nonzero()[:, 0] for part, marked in marks.items()}
-        if seen := len(y) - len(own["test"]):
-            log.warning(
-                "The run was trained or selected on %s of these rows, so they are not in test.", f"{seen:,}"
-            )
-        if namesakes := int(torch.isin(keys[own["test"], 1], trained_names).sum()):
-            log.warning(
-                "%s rows in test have an id that the run was trained on, with other features. If they are "
-                "the same cases, the scores are too high.",
-                f"{namesakes:,}",
-            )
-    elif not is_same and (dataset.task.level == "graph" or len(y) != run.manifest.data.rows):
-        rows = "its own split" if name else "all its labelled rows, as test"
+def _own_split(reading: Reading, dataset: Dataset, whole: Graph) -> Split:
+    """The run's split in this data's rows. Those that it had no label for are in `test`."""
+    own = reading.run.split()
+    if dataset.fingerprint() == reading.run.manifest.data.fingerprint:
+        return own
+    rows, has_label = reading.recognise(dataset, whole), is_labelled(dataset.graph.y)
+    marks = {part: torch.isin(rows, earlier) for part, earlier in own.items()}
+    was_labelled = reading.identity.is_labelled
+    had_label = torch.cat(list(own.values())) if was_labelled is None else was_labelled.nonzero()[:, 0]
+    marks["test"] |= ~torch.isin(rows, had_label)
+    if used := int((marks["train"] | marks["valid"]).sum()):
         log.warning(
-            "Scoring other data on %s. If the run trained on some of them, the scores are too high.", rows
+            "The run was trained or selected on %s of these rows, so they are not in test.", f"{used:,}"
         )
-        return (
-            choose_split(dataset, name, seed)
-            if name
-            else every_row_as("test", is_labelled(y).nonzero()[:, 0])
-        )
-    elif not is_same:
-        log.warning(
-            "This graph differs from the run's but has as many nodes, so they are taken to be the same."
-        )
-    if name is None:
-        return {part: rows if part == "train" else rows[is_labelled(y[rows])] for part, rows in own.items()}
-    chosen = choose_split(dataset, name, seed)
-    used = {part: torch.cat([own["train"], own["valid"]]) for part in chosen if part != "train"}
-    used["valid"] = own["train"]
-    unseen = {part: chosen[part][~torch.isin(chosen[part], rows)] for part, rows in used.items()}
-    if dropped := sum(len(chosen[part]) - len(rows) for part, rows in unseen.items()):
-        log.warning("Leaving out %d rows of this split that the run was trained or selected on.", dropped)
-    return {"train": own["train"], **unseen}
+    return {
+        part: (marked & (has_label | (part == "train"))).nonzero()[:, 0] for part, marked in marks.items()
+    }
+
+
+def _split_to_score(reading: Reading, dataset: Dataset, whole: Graph) -> Split:
+    """Never a row that the run was trained on."""
+    own = _own_split(reading, dataset, whole)
+    if reading.split is None:
+        split = own
+    else:
+        chosen = choose_split(dataset, reading.split, reading.plan.run.seed)
+        used = {part: torch.cat([own["train"], own["valid"]]) for part in chosen if part != "train"}
+        used["valid"] = own["train"]
+        unseen = {part: chosen[part][~torch.isin(chosen[part], rows)] for part, rows in used.items()}
+        if dropped := sum(len(chosen[part]) - len(rows) for part, rows in unseen.items()):
+            log.warning("Leaving out %d rows of this split that the run was trained or selected on.", dropped)
+        split = {"train": own["train"], **unseen}
+    if not any(len(rows) for part, rows in split.items() if part != "train"):
+        raise VecformerError("The run was trained on all the rows that there are to score. Give it others.")
+    return split
 
 
 def _with_labels_of(task: Task, dataset: Dataset) -> Dataset:
     """The dataset with its classes numbered as the run's are."""
     theirs = dataset.task
-    if theirs == task:
-        return dataset
+    if replace(theirs, positive=task.positive) == task:
+        return replace(dataset, task=task)
     comparable = (
         task.has_classes and theirs.has_classes and task.level == theirs.level and not dataset.held_out
     )

@@ -1,11 +1,14 @@
 """`finetune --from RUN`: what a new run takes over from a pretrained one, and what it may change."""
 
+import shlex
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from vecformer_cli.core import VecformerError
 from vecformer_cli.datasets.base import Dataset, Split
+from vecformer_cli.datasets.identity import match
 from vecformer_cli.datasets.splits import choose_split
 from vecformer_cli.experiments.job import Job
 from vecformer_cli.experiments.plan import Plan
@@ -78,15 +81,28 @@ class Inheritance:
                 f"These settings do not fit the pretraining in {run.path}: {'; '.join(conflicts)}. "
                 "Leave them out, or pretrain again with them."
             )
+        if stages and job.dataset.periods:
+            self._require_no_future(job)
         in_features = job.dataset.fitted_features is not None and job.dataset.fitted_features.uses_labels
         if in_features or any(plan.objective_class(stage).uses_labels for stage in stages):
-            before, keys = run.split(), run.row_keys()
-            same_rows = keys is None or (job.row_keys is not None and torch.equal(keys, job.row_keys))
+            before, rows = run.split(), self._earlier_rows(job)
             if not (
-                same_rows
+                torch.equal(rows, torch.arange(run.manifest.data.rows))
                 and all(torch.equal(rows, before[part]) for part, rows in job.split.items() if part in before)
             ):
                 raise VecformerError(
                     f"The pretraining in {run.path} used labels, which would leak into another split. "
                     "Keep its --seed, --split and --dataset, or pretrain again."
                 )
+
+    def _earlier_rows(self, job: Job) -> Tensor:
+        return match(self.run.identity(), job.identity, job.whole.edge_index, self.run.split()["train"]).rows
+
+    def _require_no_future(self, job: Job) -> None:
+        later, is_seen = self._earlier_rows(job)[~job.dataset.periods["train"]], self.run.identity().is_seen
+        later = later[later >= 0]
+        if seen := len(later) if is_seen is None else int(is_seen[later].sum()):
+            raise VecformerError(
+                f"The pretraining in {self.run.path} saw {seen:,} nodes from after the training period. "
+                f"Pretrain again with this --label and --split {shlex.quote(str(job.plan.run.split))}."
+            )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from vecformer_cli.core import Options, Stage, Task, VecformerError, Widths
 from vecformer_cli.datasets.base import Dataset, Loader, Purpose, find_loader, is_path
 from vecformer_cli.datasets.encoding import EncodingOptions
 from vecformer_cli.datasets.in_memory import FILES
+from vecformer_cli.datasets.labels import with_positive
 from vecformer_cli.experiments.run_options import RunOptions
 from vecformer_cli.experiments.settings import Layer, Settings
 from vecformer_cli.models.base import Encoder, EncoderReadout, Model, Preset, Readout
@@ -129,6 +131,8 @@ class Plan:
         """`task` is that of the trained run which will read it."""
         purpose = Purpose(self.run.split, task, reads_labels)
         dataset = self.loader(self.run.dataset, self.dataset_options, data_dir, purpose).load(self.run.seed)
+        if self.run.positive is not None and dataset.splits and not task:
+            dataset = replace(dataset, task=with_positive(dataset.task, self.run.positive))
         self.adopt(dataset)
         return dataset
 

@@ -16,6 +16,7 @@ class RunOptions(Options):
     model: str = "vecformer"
     encoder: str | None = None
     readout: str | None = None
+    positive: str | None = None  # of two classes, the one that average precision is of
     seed: int = Field(0, ge=0, lt=2**32)
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     params: Annotated[
@@ -29,6 +30,11 @@ class RunOptions(Options):
     @classmethod
     def _any_letter_case(cls, name: object) -> object:
         return name.lower() if isinstance(name, str) else name
+
+    @field_validator("positive", mode="before")
+    @classmethod
+    def _any_class(cls, name: object) -> object:
+        return None if name is None else str(name)
 
     @field_validator("dataset", "split", mode="before")
     @classmethod

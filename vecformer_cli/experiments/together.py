@@ -56,7 +56,7 @@ def _follow(
 ) -> None:
     """It never opens the run's folder, so the machines need not share one."""
     plan = Plan.for_training([settings], request.verb)
-    dataset = plan.load_dataset(choose_data_dir(request.data_dir, run))
+    dataset = plan.load_dataset(choose_data_dir(request.data_dir, run), run.manifest.data.task)
     require_same_data(run, dataset)
     job = Job(plan, dataset, split, encoding, Machine(team.own_device(request.device), plan.run.precision))
     trainer = build_trainer(job, stage)

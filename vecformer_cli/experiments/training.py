@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +110,7 @@ def _start(request: Request, source: Path | None, folder: Path | None, force: bo
     with folders.locked(folder):
         folders.require_free(folder, force, folders.MANIFEST)  # another process may have been quicker
         run = Run.create(
-            folder, manifest, job.split, job.row_keys, job.encoding, parent.run if parent else None
+            folder, manifest, job.split, job.identity, job.encoding, parent.run if parent else None
         )
         if not request.resume_command:  # a comparison's many runs would each hold a copy
             _keep_given_data(run, plan)
@@ -176,10 +177,11 @@ def _newest_unfinished(request: Request, source: Path | None) -> Path:
 def _resume(request: Request, run: Run, source: Path | None) -> Result:
     plan = _plan_to_resume(request, run, source)
     machine = Machine(request.device, plan.run.precision)
-    dataset = plan.load_dataset(choose_data_dir(request.data_dir, run))
+    dataset = plan.load_dataset(choose_data_dir(request.data_dir, run), run.manifest.data.task)
     plan.settings.check_all_used(plan.model_name)
     require_same_settings(run, plan)  # now with those of the dataset
     require_same_data(run, dataset)
+    dataset = replace(dataset, task=run.manifest.data.task)
     with folders.locked(run.path):
         return _carry_out(run, Job(plan, dataset, run.split(), run.encoding(), machine), request)
 

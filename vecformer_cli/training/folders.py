@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from vecformer_cli.core import VecformerError
 from vecformer_cli.files import require_readable_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUNS = Path("runs")
 UNFINISHED = ".partial"  # ends the name of a file that is still being written
 LOCK, PAGE = ".lock", "report.html"

@@ -10,14 +10,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import torch
 from pydantic import BaseModel, Field, StringConstraints, TypeAdapter
 from torch import Tensor
 
 from vecformer_cli.core import Task, VecformerError
 from vecformer_cli.datasets.base import Split
 from vecformer_cli.datasets.encoding import FeatureEncoding
+from vecformer_cli.datasets.identity import Identity
 from vecformer_cli.datasets.shifts import SHIFTED
 from vecformer_cli.datasets.splits import PARTS
+from vecformer_cli.training import migrations
 from vecformer_cli.training.calibration import Calibration
 from vecformer_cli.training.folders import (
     DRAFT,
@@ -105,7 +108,10 @@ class Run:
                 f"{path} is not a run, or is a damaged one: it has no {MANIFEST}. "
                 "Give the folder that pretrain or finetune named."
             )
-        return cls(path, read_versioned(path, MANIFEST, Manifest))
+        manifest = read_versioned(path, MANIFEST, Manifest)
+        if manifest.format_version == 1:
+            migrations.keep_sentinels(manifest.settings, manifest.data.task)
+        return cls(path, manifest)
 
     @classmethod
     def create(
@@ -113,7 +119,7 @@ class Run:
         path: Path,
         manifest: Manifest,
         split: Split,
-        row_keys: Tensor | None,
+        identity: Identity,
         encoding: FeatureEncoding,
         start: Run | None,
     ) -> Run:
@@ -122,7 +128,10 @@ class Run:
         write_json(path / DRAFT, manifest.model_dump(mode="json"))
         discard(path)
         run = cls(path, manifest)
-        write_tensors(path / SPLIT, split if row_keys is None else {**split, "keys": row_keys})
+        write_tensors(
+            path / SPLIT,
+            {**split, **{name: kept for name, kept in identity._asdict().items() if kept is not None}},
+        )
         write_tensors(
             path / ENCODING,
             {name: getattr(encoding, name) for name in _ENCODING_TENSORS},
@@ -165,8 +174,13 @@ class Run:
             tensors = self._read(SPLIT)[0]
             return {part: tensors[part] for part in (*PARTS, *[SHIFTED] * (SHIFTED in tensors))}
 
-    def row_keys(self) -> Tensor | None:
-        return self._read(SPLIT)[0].get("keys")
+    def identity(self) -> Identity:
+        """Format version 1 kept no more than a table's ids."""
+        tensors = self._read(SPLIT)[0]
+        names = tensors["keys"][:, 1] if "keys" in tensors else torch.arange(self.manifest.data.rows)
+        return Identity(
+            **{"names": names} | {name: tensors[name] for name in Identity._fields if name in tensors}
+        )
 
     def calibration(self) -> Calibration:
         with reading_saved(
@@ -180,6 +194,10 @@ class Run:
     def encoding(self) -> FeatureEncoding:
         with reading_saved(self.path, ENCODING):
             tensors, notes = self._read(ENCODING)
+            if self.manifest.format_version == 1 and tensors["known_labels"].numel():
+                tensors["known_labels"] = migrations.labels_by_row(
+                    tensors["known_labels"], self._read(SPLIT)[0]
+                )
             return FeatureEncoding(**(notes | tensors))
 
     def read_stage(self, stage: str) -> tuple[dict[str, Tensor], list[Record]]:

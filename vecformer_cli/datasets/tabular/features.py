@@ -2,8 +2,9 @@
 
 import hashlib
 import logging
+import shlex
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 import torch
 from pydantic import BaseModel
+from torch import Tensor
 
 from vecformer_cli.core import Task, VecformerError
 from vecformer_cli.datasets.base import FittedFeatures, Split
@@ -21,11 +23,11 @@ from vecformer_cli.datasets.graphs import Matrix, to_tensor
 from vecformer_cli.datasets.structure import structural_features
 from vecformer_cli.datasets.tabular.columns import Column, fit_column
 from vecformer_cli.datasets.tabular.feature_files import FeatureMatrix
-from vecformer_cli.datasets.tabular.leaks import gives_away
+from vecformer_cli.datasets.tabular.leaks import gives_away, warn_of_leaks
 from vecformer_cli.datasets.tabular.options import TableOptions
 from vecformer_cli.files import reading
 from vecformer_cli.tables import Table
-from vecformer_cli.tables.cells import as_text, folded
+from vecformer_cli.tables.cells import as_text
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +37,15 @@ MOST_DESCRIBED = 60  # columns with a line each
 class Fitted(BaseModel):
     columns: list[Column]
     matrix_width: int
+    weight_unit: float | None = None  # the mean weight of an edge in training
+
+
+def mean_weight(weights: np.ndarray) -> float:
+    return float(weights.mean()) if len(weights) else 1.0
+
+
+def in_unit(weights: np.ndarray, unit: float) -> np.ndarray:
+    return (weights * (1 / unit)).astype(np.float32)
 
 
 @dataclass
@@ -47,6 +58,7 @@ class NodeFeatures(FittedFeatures):
     task: Task
     y: np.ndarray
     options: TableOptions
+    period: Tensor | None  # the nodes that training may see, if not all
 
     def digest(self) -> bytes:
         digest = hashlib.sha256()
@@ -63,7 +75,21 @@ class NodeFeatures(FittedFeatures):
                 digest.update(np.ascontiguousarray(part).data)
         return digest.digest()
 
+    def _among(self, rows: np.ndarray) -> "NodeFeatures":
+        return replace(
+            self,
+            nodes=self.nodes.take(rows),
+            ids=self.ids.take(rows),
+            matrix=self.matrix and self.matrix._replace(values=self.matrix.values[rows]),
+            adjacency=self.adjacency[rows][:, rows],
+            y=self.y[rows],
+            period=None,
+        )
+
     def fit(self, split: Split) -> dict[str, Any]:
+        if self.period is not None:
+            log.info("Training sees only the nodes of its own period, and the edges among them.")
+            return self._among(self.period.nonzero()[:, 0].numpy()).fit(split)
         categorical = {self.nodes.place(name) for name in self.options.categorical}
         columns, lines = [], []
         for place, name in enumerate(self.nodes.names):
@@ -85,21 +111,28 @@ class NodeFeatures(FittedFeatures):
         elif not columns:
             shown.append("  no features, so degrees and PageRank serve")
         log.info("%s: %s nodes\n%s", self.nodes.source, f"{len(self.ids):,}", "\n".join(shown))
-        return Fitted(
-            columns=columns, matrix_width=self.matrix.values.shape[1] if self.matrix else 0
-        ).model_dump()
+        width = self.matrix.values.shape[1] if self.matrix else 0
+        if self.matrix and self.matrix.is_open_ended:
+            width = int(self.matrix.values.indices.max(initial=0)) + 1
+        unit = mean_weight(self.adjacency.data) if self.options.weight else None
+        return Fitted(columns=columns, matrix_width=width, weight_unit=unit).model_dump()
 
     def review(self, fitted: Any, split: Split) -> None:
         for column in Fitted.model_validate(fitted).columns:
             encoded = column.encode(self.nodes, self._place_of(column.name))
             if gives_away(encoded, self.task, self.y, split["train"].numpy()):
                 log.warning(
-                    "'%s' alone predicts the label almost perfectly. If it is not known before the label "
-                    "is, it is a leak: train from the start with --ignore '%s'.",
-                    *[column.name] * 2,
+                    "'%s' alone predicts the label, or one of its classes, almost perfectly. If it is not "
+                    "known before the label is, it is a leak: train from the start with --ignore %s",
+                    column.name,
+                    shlex.quote(column.name.replace(",", "")),  # commas part names, which match without them
                 )
+        if self.matrix:
+            warn_of_leaks(self.matrix.values, self.task, self.y, split["train"].numpy(), "--features")
 
     def apply(self, graph: Graph, fitted: Any) -> Graph:
+        if "nodes" in graph and len(graph.nodes) < len(self.ids):
+            return self._among(graph.nodes.numpy()).apply(graph, fitted)
         with reading("the run's columns", "Give it data of the kind that it was trained on."):
             fitted = Fitted.model_validate(fitted)
         blocks = [
@@ -108,11 +141,6 @@ class NodeFeatures(FittedFeatures):
         ]
         if fitted.matrix_width or self.matrix:
             blocks.append(("--features", self._matrix_of_width(fitted.matrix_width)))
-        own = sum(
-            block @ np.random.RandomState(number).random(block.shape[1])
-            for number, (_, block) in enumerate(blocks)
-        )
-        own = own if blocks else np.diff(self.adjacency.indptr)
         blocks = blocks or [
             (name, values[:, None]) for name, values in structural_features(self.adjacency).items()
         ]
@@ -122,11 +150,10 @@ class NodeFeatures(FittedFeatures):
             sp.hstack(list(map(sp.csr_array, parts))) if any(map(sp.issparse, parts)) else np.hstack(parts)
         )
         full.columns = [(name, block.shape[1]) for name, block in blocks]
-        # The same id with the same features is the same example, in whatever file.
-        names = _hashes(folded(as_text(self.ids)))
-        full.key = torch.from_numpy(
-            np.stack([names ^ pd.util.hash_array(np.float32(own)), names], 1).view(np.int64)
-        )
+        if (
+            self.options.weight and fitted.weight_unit
+        ):  # format version 1 has none, and takes each graph's mean
+            full.edge_weight = torch.from_numpy(in_unit(self.adjacency.data, fitted.weight_unit))
         return full
 
     def _place_of(self, name: str) -> int:
@@ -154,7 +181,7 @@ class NodeFeatures(FittedFeatures):
                     f"--features has {values.shape[1]:,} columns, and the run was trained on {width:,}. Give "
                     "it the same ones."
                 )
-            if values.shape[1] > width:
+            if values.indices.max(initial=0) >= width:
                 log.warning("Leaving out the features from number %d on, which training never saw.", width)
             values = values.copy()
             values.resize(values.shape[0], width)

@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, PlainSerializer
 
-from vecformer_cli.core import Names, Options
+from vecformer_cli.core import Names
 from vecformer_cli.datasets.in_memory import InMemory
+from vecformer_cli.datasets.labels import LabelOptions
 from vecformer_cli.tables.dates import Order
 
 # Absolute, so that the run finds it from any folder.
@@ -21,18 +22,19 @@ File = Annotated[
 ]
 
 
-class TableOptions(Options):
+class TableOptions(LabelOptions):
     nodes: File = None
     edges: File = None
     features: File = None
     encoding: str | None = None  # of the tables that are text, if not UTF-8
     id: str | None = None
     label: Names = ()
+    class_indices: bool = (
+        False  # whether the labels number the classes from 0, with negative numbers for none
+    )
     ignore: Names = ()
     environment: str | None = None
     categorical: Names = ()
-    task: Literal["auto", "classification", "regression"] = "auto"
-    unlabelled: Names | None = None  # the words that mean no label, if not the usual ones
     missing: Names = ()  # more words that mean a blank among the features
     dates: Order | None = None
     source: str | None = None

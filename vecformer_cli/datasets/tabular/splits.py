@@ -1,6 +1,7 @@
 """Splits of a table's labelled rows: stratified, from a column, by time or by group."""
 
 import logging
+import shlex
 from functools import partial
 
 import numpy as np
@@ -88,34 +89,50 @@ def _require_filled(nodes: Table, place: int, is_blank: np.ndarray, y: torch.Ten
         raise nodes.fault(int(is_fault.argmax()), f"the {role}'s '{nodes.names[place]}' is blank. Fill it in")
 
 
-def split_by(
-    kind: str, nodes: Table, place: int, task: Task, y: torch.Tensor, seed: int, dates: Order | None
-) -> Split:
+def split_by(kind: str, nodes: Table, place: int, task: Task, y: torch.Tensor, seed: int) -> Split:
     if kind == "column":
         return _as_split(_named_parts(nodes, place, task, y, seed), y)
-    if kind == "group":
-        values = groups_in(nodes, place, y, "split").numpy()
-    else:
-        try:
-            values = as_numbers(nodes.columns[place])
-        except CellError:
-            values = nodes.parsed(place, partial(as_days, order=dates))
-        _require_filled(nodes, place, np.isnan(values), y, "split")
-    labelled = is_labelled(y).numpy()
-    distinct, unit, counts = np.unique(values[labelled], return_inverse=True, return_counts=True)
-    if len(distinct) < len(PARTS):
+    groups = groups_in(nodes, place, y, "split")
+    _require_enough(nodes, place, len(groups[is_labelled(y)].unique()))
+    return random_split(y, seed, origin=groups)
+
+
+def _require_enough(nodes: Table, place: int, values: int) -> None:
+    if values < len(PARTS):
         raise VecformerError(
             f"A split by '{nodes.names[place]}' needs 3 different values there. Change --split."
         )
-    if kind == "group":
-        return random_split(y, seed, origin=torch.from_numpy(values))
+
+
+def periods_of(nodes: Table, place: int, y: torch.Tensor, dates: Order | None) -> dict[str, torch.Tensor]:
+    """The nodes that exist by the end of `train` and of `valid`. Without labels, all dated nodes count."""
+    try:
+        as_numbers(nodes.columns[place])
+        times = nodes.numbers(place)
+    except CellError:
+        times = nodes.parsed(place, partial(as_days, order=dates))
+    _require_filled(nodes, place, np.isnan(times), y, "split")
+    labelled = is_labelled(y).numpy()
+    distinct, counts = np.unique(times[labelled if labelled.any() else ~np.isnan(times)], return_counts=True)
+    _require_enough(nodes, place, len(distinct))
+    if labelled.any() and (undated := np.isnan(times).sum()):
+        log.warning(
+            "%s nodes have no '%s'. They may be from any time, so only the test sees them.",
+            f"{undated:,}",
+            nodes.names[place],
+        )
     # Rows of one time stay together, so the cuts fall as near to their shares as they can.
     before = counts.cumsum()[:-1] / counts.sum()
-    valid_from = 1 + abs(before[:-1] - (1 - 2 * HELD_OUT_SHARE)).argmin()
-    test_from = 1 + valid_from + abs(before[valid_from:] - (1 - HELD_OUT_SHARE)).argmin()
-    part = np.full(len(y), UNUSED)
-    part[labelled] = np.searchsorted([valid_from, test_from], unit, side="right")
-    return _as_split(part, y)
+    last_of_train = abs(before[:-1] - (1 - 2 * HELD_OUT_SHARE)).argmin()
+    last_of_valid = 1 + last_of_train + abs(before[last_of_train + 1 :] - (1 - HELD_OUT_SHARE)).argmin()
+    return {
+        "train": torch.from_numpy(times <= distinct[last_of_train]),
+        "valid": torch.from_numpy(times <= distinct[last_of_valid]),
+    }
+
+
+def by_time(periods: dict[str, torch.Tensor], y: torch.Tensor) -> Split:
+    return _as_split((2 - periods["train"].long() - periods["valid"].long()).numpy(), y)
 
 
 def _named_parts(nodes: Table, place: int, task: Task, y: torch.Tensor, seed: int) -> np.ndarray:
@@ -126,7 +143,7 @@ def _named_parts(nodes: Table, place: int, task: Task, y: torch.Tensor, seed: in
         raise nodes.fault(
             row,
             f"'{words[row]}' in '{name}' is not train, valid, test or blank. Mend it, or use --split "
-            f"time:{name} or --split group:{name}",
+            f"{shlex.quote(f'time:{name}')} or --split {shlex.quote(f'group:{name}')}",
         )
     part, labelled = part.fillna(UNUSED).to_numpy(int, copy=True), is_labelled(y).numpy()
     if unused := np.count_nonzero(labelled & (part == UNUSED)):
