@@ -28,6 +28,7 @@ class Table:
     row_numbers: Sequence[int] | np.ndarray
     may_lack_header: bool = False  # so that `names` are its first row
     has_semicolons: bool = False
+    whole: Table | None = None  # of which these are some rows
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -89,6 +90,16 @@ class Table:
     def numbers(self, place: int) -> np.ndarray:
         """NaN where a cell is blank."""
         return self.parsed(place, as_numbers)
+
+    def take(self, rows: np.ndarray) -> Table:
+        """These rows, given as places or as a mask. Their cells are read as in the whole table."""
+        rows = np.arange(len(self))[rows]
+        return replace(
+            self,
+            columns=[column.take(rows) for column in self.columns],
+            row_numbers=np.asarray(self.row_numbers)[rows],
+            whole=self if self.whole is None else self.whole,
+        )
 
     def with_blanks(self, words: Sequence[str], places: Iterable[int]) -> Table:
         """With these words taken for blank cells in these columns."""

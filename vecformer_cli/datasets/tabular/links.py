@@ -11,12 +11,18 @@ import scipy.sparse as sp
 
 from vecformer_cli.core import VecformerError, plain
 from vecformer_cli.datasets.tabular.options import TableOptions
+from vecformer_cli.datasets.tabular.spellings import Ids, as_whole_numbers
 from vecformer_cli.tables import Table
 from vecformer_cli.tables.cells import as_finite_numbers, as_text, folded
 
 log = logging.getLogger(__name__)
 
 SOURCES, TARGETS = ("source", "src", "from"), ("target", "dst", "to")
+
+
+def id_keys(ids: Ids) -> pa.Array:
+    """Text that is equal for two spellings of one id: 95 and 95.0, or ann and Ann."""
+    return folded(as_whole_numbers(ids))
 
 
 def id_column(nodes: Table, name: str | None) -> int:
