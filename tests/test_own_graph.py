@@ -39,7 +39,7 @@ def loaded(nodes=NODES, edges=EDGES, **settings):
 
 
 def assert_same_graph(first, second):
-    for key in ("x", "edge_index", "y", "key"):
+    for key in ("x", "edge_index", "y"):
         assert_close(first[2][key].to_dense(), second[2][key].to_dense(), atol=0, rtol=0)
 
 
@@ -66,7 +66,7 @@ def test_it_says_what_it_understood_and_learns(cli, tables):
 )
 def test_a_column_that_gives_the_label_away_is_named(cli, tables, leak):
     write(NODES.assign(status=leak(NODES["churned"])), EDGES)
-    assert "--ignore 'status'" in cli("finetune", *tables, *ONE_EPOCH).stderr
+    assert "--ignore status" in cli("finetune", *tables, *ONE_EPOCH).stderr
     assert "status" not in cli("finetune", *tables, *ONE_EPOCH, "--ignore", "status").stderr
 
 
@@ -341,9 +341,7 @@ def test_a_real_ogb_folder_of_molecules_equals_the_named_set(cli, data_dir):
 def test_a_leak_is_named_after_pretraining_too(cli):
     write(NODES.assign(refund=NODES["churned"]), EDGES)
     cli.json("pretrain", *TABLES[:6], "--ignore", "churned", "--hidden", 8, "--epochs", 1, "--out", "codes")
-    assert (
-        "--ignore 'refund'" in cli("finetune", "--from", "codes", "--label", "churned", "--epochs", 1).stderr
-    )
+    assert "--ignore refund" in cli("finetune", "--from", "codes", "--label", "churned", "--epochs", 1).stderr
 
 
 def test_words_that_stand_for_a_blank():

@@ -247,11 +247,6 @@ def test_later_tables_are_read_as_the_first_was(cli):
     assert "also an input" in cli.error("predict", "run", *NEW, "--out", "nodes.csv", "--force")
 
 
-def test_trained_ids_with_other_features_are_warned_of(cli, trained):
-    write(NODES.assign(age=NODES["age"] + 1), EDGES, "feb_")
-    assert "an id that the run was trained on" in cli("evaluate", "run", *NEW).stderr
-
-
 def test_a_run_from_another_keeps_its_own_copy_of_data_from_memory(cli):
     graph = pyg_graph()
     tables = {

@@ -134,7 +134,10 @@ def test_labels_follow_their_nodes_in_a_table_and_a_new_graph_has_none(cli, capl
     again = experiments.predict("run", nodes="reversed.csv", edges="edges.csv")[::-1]
     np.testing.assert_allclose(own["p_0"], again["p_0"], atol=1e-5)
     assert "training labels" not in cli("predict", "run", *flags, "reversed.csv").stderr
-    assert "only 0 of those" in cli("predict", "run", *flags, "later.csv").stderr
+    assert "training labels" not in cli("predict", "run", *flags, "later.csv").stderr
+    nodes.assign(size=np.random.RandomState(5).normal(size=600)).to_csv("strangers.csv", index=False)
+    np.savetxt("edges.csv", np.random.RandomState(0).randint(600, size=(1500, 2)), "%d", ",")
+    assert "only 0 of those" in cli("predict", "run", *flags, "strangers.csv").stderr
 
 
 def test_labels_as_input_need_a_class_per_node(cli, collection):

@@ -48,7 +48,7 @@ class FeatureEncoding:
 
         What it takes from the labels is left to `with_labels`, as a pretrained run's encoding meets new ones.
         """
-        graph, fitted = dataset.subsets(split)["train"].graph, None
+        graph, fitted = dataset.subsets(split)["train"].graph if dataset.periods else dataset.graph, None
         if dataset.fitted_features:
             fitted = dataset.fitted_features.fit(split)
             graph = dataset.fitted_features.apply(graph, fitted)

@@ -19,7 +19,7 @@ from vecformer_cli.ops.spill import BLOCK_ROWS
 
 OWN, AROUND = 8, 4  # numbers that sum up a row's own columns, and its surroundings
 # The agreement, from 0 for chance to 1, that makes two rows the same.
-COLUMNS_AGREE, EDGES_AGREE = 0.5, 0.25
+LARGELY = 0.5
 CLOSE = 0.25  # two values agree within this share of the mean distance between unrelated ones
 CLEARLY_NEAREST = 0.1  # a row is recognised if another is this much nearer than the second nearest
 MOST_RECOGNISED = 0.6  # chance pairs at most 1/e of the rows one to one
@@ -113,8 +113,8 @@ def match(earlier: Identity, now: Identity, edge_index: Tensor, first: Tensor) -
         return Match(rows, f"Taking {_count(rows):,} of these graphs to be the run's own, by their content.")
     if shared:
         agree = {
-            "columns": _columns_agreement(earlier.sketch, now.sketch, rows) > COLUMNS_AGREE,
-            "edges": _edges_agreement(earlier.neighbour, edge_index, rows) > EDGES_AGREE,
+            "columns": _columns_agreement(earlier.sketch, now.sketch, rows) > LARGELY,
+            "edges": _edges_agreement(earlier.neighbour, edge_index, rows) > LARGELY,
         }
         if reasons := " and ".join(what for what, holds in agree.items() if holds):
             same = f"the {shared:,} nodes whose ids the run knows to be the same nodes"
@@ -187,7 +187,7 @@ def _recognised(earlier: Identity, now: Identity, edge_index: Tensor, first: Ten
         is_single = torch.from_numpy(groups[2][groups[1]] == 1)
         certain = torch.where(is_single[rows], one_to_one(rows), -1)
         is_most = _count(certain) > MOST_RECOGNISED * min(len(rows), len(is_single))
-        if is_most or _edges_agreement(earlier.neighbour, edge_index, certain) > EDGES_AGREE:
+        if is_most or _edges_agreement(earlier.neighbour, edge_index, certain) > LARGELY:
             yield rows
             if is_most and (rows >= 0).all():
                 return

@@ -60,7 +60,7 @@ def labels_of_array(
         for column in values.reshape(len(values), -1).T
     ]
     names = [str(number) for number in range(len(columns))]
-    table = Table(f"the labels of {source}", names, columns, range(1, len(values) + 1))
+    table = Table(str(source), names, columns, range(1, len(values) + 1))
     return read_labels(table, names, options, task, level, are_indices=are_indices)
 
 
@@ -77,6 +77,10 @@ def read_labels(
 
     `are_indices` holds for formats whose custom is to number classes from 0, with negative numbers for none.
     """
+    if task and task.level != level:
+        raise VecformerError(
+            f"The run predicts {task.level}s, and this data is of {level}s. Give it its own kind."
+        )
     places = [table.place(name) for name in columns]
     names = [table.names[place] for place in places]
     if task and len(places) > 1 and sorted(map(plain, task.outputs)) == sorted(map(plain, names)):
@@ -91,8 +95,7 @@ def read_labels(
     if kind in ("multiclass", "binary"):
         if len(places) > 1:
             raise VecformerError(f"The run predicts one class per {level}. Give one column of labels.")
-        found, y = _classes(table, places[0], options, task, are_indices)
-        return replace(found, level=level), y
+        return _classes(table, places[0], options, task, level, are_indices)
     names = [table.names[place] for place in places]
     if task and len(names) != len(task.outputs):
         raise VecformerError(f"The run predicts {some_of(task.outputs)}. Give as many columns of labels.")
@@ -154,7 +157,7 @@ def _are_classes(known: np.ndarray, are_indices: bool) -> bool:
 def _say_unlabelled(table: Table, place: int, marks: Sequence[str]) -> None:
     log.warning(
         "In %s, %s is taken as no label. If it is a label, add --set unlabelled=",
-        table.source if table.names == ["0"] else _called(table, place),
+        _called(table, place),
         some_of(marks),
     )
 
@@ -233,7 +236,7 @@ def _marks_for_no_label(
 
 
 def _classes(
-    table: Table, place: int, options: LabelOptions, task: Task | None, are_indices: bool
+    table: Table, place: int, options: LabelOptions, task: Task | None, level: Level, are_indices: bool
 ) -> tuple[Task, np.ndarray]:
     codes, distinct = pd.factorize(table.text(place).to_pandas())
     column, names, counts = _called(table, place), list(distinct), np.bincount(codes[codes >= 0])
@@ -267,7 +270,7 @@ def _classes(
         )
     sizes = np.bincount(y[y >= 0], minlength=len(outputs))
     if not task:
-        task = Task.of_classes(outputs)
+        task = Task.of_classes(outputs, level)
         if task.kind == "binary" and sorted(spelling, key=_numbers_first) not in ([0, 1], [-1, 1]):
             task = replace(task, positive=int(sizes[1] <= sizes[0]))  # what people look for is the rarer
         if (
@@ -280,7 +283,7 @@ def _classes(
                 len(outputs),
                 column,
             )
-    _describe(column, dict(zip(outputs, sizes, strict=True)), int((y < 0).sum()))
+    _describe(column, dict(zip(outputs, sizes, strict=True)), int((y < 0).sum()), level)
     return task, y
 
 
@@ -288,10 +291,10 @@ def _numbers_first(meaning: float | str) -> tuple[bool, float | str]:
     return isinstance(meaning, str), meaning
 
 
-def _describe(column: str, counts: dict[str, int], unlabelled: int) -> None:
+def _describe(column: str, counts: dict[str, int], unlabelled: int, level: Level) -> None:
     classes = some_of((f"{name} ({count:,})" for name, count in counts.items()), 10)
     called = "Label" if column == "the label" else f"Label {column}"
-    log.info("%s: the classes %s; %s rows have none.", called, classes, f"{unlabelled:,}")
+    log.info("%s: the classes %s; %s %ss have none.", called, classes, f"{unlabelled:,}", level)
     if rare := [name for name, count in counts.items() if 0 < count < FEW_LABELS]:
         log.warning(
             "With under %d labels, these classes can hardly be learned or scored: %s.",

@@ -160,9 +160,9 @@ def _check_structure(graph_of_node: np.ndarray, edges: np.ndarray) -> None:
             f"no edge names a node above {edges.max() + 1} of {len(graph_of_node):,}, so the node numbers "
             "seem to restart in each graph. The format counts on through all graphs"
         )
+    if len(crossing := np.flatnonzero(np.not_equal(*graph_of_node[edges]))):
+        raise ValueError(f"edge number {crossing[0] + 1} joins two graphs")
     if is_bare.sum() > len(is_bare) / 2:
         raise ValueError(
             f"{is_bare.sum():,} of the {len(sizes):,} graphs have no edge. Check the nodes' numbers"
         )
-    if len(crossing := np.flatnonzero(np.not_equal(*graph_of_node[edges]))):
-        raise ValueError(f"edge number {crossing[0] + 1} joins two graphs")

@@ -4,8 +4,9 @@ import logging
 
 import torch
 
-from vecformer_cli.datasets.base import Dataset
+from vecformer_cli.datasets.base import Dataset, is_path
 from vecformer_cli.datasets.encoding import FeatureEncoding
+from vecformer_cli.datasets.leaks import warn_of_leaks
 from vecformer_cli.datasets.splits import choose_split, every_row_as
 from vecformer_cli.experiments.inheritance import Inheritance
 from vecformer_cli.experiments.job import Job
@@ -54,6 +55,10 @@ def assemble(
             parent.require_fit(job)
         if dataset.fitted_features:
             dataset.fitted_features.review(encoding.fitted, split)
+        elif uses_labels and is_path(plan.run.dataset) and len(dataset.graph.x) == len(dataset.graph.y):
+            warn_of_leaks(
+                dataset.graph.x, dataset.task, dataset.graph.y.numpy(), split["train"].numpy(), "the features"
+            )
         for subset in job.subsets.values():
             job.source.prepared(subset.graph)  # where a model refuses a graph
         if encoding.label_columns and job.model.hops == 0:

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 from pydantic import ValidationError
 
 from vecformer_cli.core import Options, VecformerError, did_you_mean
+from vecformer_cli.datasets.tabular.options import TableOptions
 from vecformer_cli.files import reading
 
 log = logging.getLogger(__name__)
@@ -99,6 +100,10 @@ class Settings:
         faults = []
         for layer in self.layers:
             for key in sorted(layer.values.keys() - self.known_keys):
+                if layer.if_unused != "ignore" and key in TableOptions.model_fields:
+                    raise VecformerError(
+                        f"'{key}' is a setting of tables, and does not apply to this data. Leave it out."
+                    )
                 if layer.if_unused == "refuse":
                     faults.append(f"Unknown setting '{key}'.{did_you_mean(key, self.known_keys)}")
                 elif layer.if_unused == "warn":

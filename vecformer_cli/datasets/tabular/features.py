@@ -20,10 +20,10 @@ from vecformer_cli.core import Task, VecformerError
 from vecformer_cli.datasets.base import FittedFeatures, Split
 from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.graphs import Matrix, to_tensor
+from vecformer_cli.datasets.leaks import gives_away, warn_of_leaks
 from vecformer_cli.datasets.structure import structural_features
 from vecformer_cli.datasets.tabular.columns import Column, fit_column
 from vecformer_cli.datasets.tabular.feature_files import FeatureMatrix
-from vecformer_cli.datasets.tabular.leaks import gives_away, warn_of_leaks
 from vecformer_cli.datasets.tabular.options import TableOptions
 from vecformer_cli.files import reading
 from vecformer_cli.tables import Table

@@ -5,6 +5,7 @@ import logging
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+import torch
 
 from vecformer_cli.core import Task
 from vecformer_cli.datasets.graphs import Matrix
@@ -27,6 +28,12 @@ def gives_away(encoded: Matrix, task: Task, y: np.ndarray, training_rows: np.nda
 
 
 def warn_of_leaks(matrix: Matrix, task: Task, y: np.ndarray, training_rows: np.ndarray, called: str) -> None:
+    if torch.is_tensor(matrix):
+        matrix = (
+            sp.csr_array((matrix.values(), matrix.col_indices(), matrix.crow_indices()), matrix.shape)
+            if matrix.is_sparse_csr
+            else matrix.numpy()
+        )
     for column in _suspects(matrix, task, y, training_rows):
         if gives_away(matrix[:, [column]], task, y, training_rows):
             log.warning(
@@ -41,19 +48,21 @@ def _suspects(matrix: Matrix, task: Task, y: np.ndarray, training_rows: np.ndarr
     """Of too many columns to try each, those that go most closely with a label or a class."""
     best: dict[int, float] = {}
     for labels in y.reshape(len(y), -1).T:
-        rows = _sample(task, labels, training_rows)
+        if len(rows := _sample(task, labels, training_rows)) < FEWEST_ROWS:
+            continue
         targets = (pd.get_dummies(labels[rows]) if task.has_classes else pd.DataFrame(labels[rows])).to_numpy(
             float
         )
         x = sp.csr_array(matrix[rows], dtype=float)
         used, x.indices = np.unique(x.indices, return_inverse=True)
-        if len(rows) < FEWEST_ROWS or not len(used):
+        if not len(used):
             continue
         x = sp.csr_array((x.data, x.indices, x.indptr), (len(rows), len(used)))
         spread = np.sqrt(((x * x).mean(0) - x.mean(0) ** 2).clip(min=1e-12))
         for target in (targets - targets.mean(0)).T[:1000]:
             closeness = abs(x.T @ target) / (len(rows) * spread * (target.std() or 1))
-            best[int(used[closeness.argmax()])] = closeness.max()
+            column = int(used[closeness.argmax()])
+            best[column] = max(best.get(column, 0), closeness.max())
     return [column for column in sorted(best, key=best.__getitem__)[-MOST_SUSPECTS:] if best[column] > 0.5]
 
 
