@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import gc
 import logging
+import os
 import re
+import shlex
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -18,9 +20,44 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+# Control codes but the line break, the marks that reorder text, and a file name's undecodable bytes.
+_UNSAFE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """With what a terminal would obey spelt out, as in `\\x1b`. Line breaks stay."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def one_line(name: object) -> str:
+    """The same for a name or a cell, whose line breaks are spelt out too."""
+    return printable(str(name)).replace("\n", r"\n")
+
+
+def shell_word(value: object) -> str:
+    """As one word of a suggested command, which can be shown and pasted whatever it holds."""
+    if one_line(text := str(value)) == text:
+        return shlex.quote(text)
+    return "$'" + repr(os.fsencode(text) + b'"')[2:-2] + "'"  # the " makes repr escape each '
+
+
+def _printable_record(name: str | None, *arguments: Any, **keywords: Any) -> logging.LogRecord:
+    """A factory, since a logger's filter does not see the records of the loggers below it."""
+    record = _make_record(name, *arguments, **keywords)
+    if name and name.startswith("vecformer_cli"):
+        record.msg, record.args = printable(record.getMessage()), ()
+    return record
+
+
+_make_record = logging.getLogRecordFactory()
+logging.setLogRecordFactory(_printable_record)
+
 
 class VecformerError(Exception):
     """A fault that the user can mend. Its message names the cause and the fix, and is all that is shown."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
@@ -37,9 +74,9 @@ def plain(name: object) -> str:
 
 def some_of(names: Iterable[object], most: int = 20) -> str:
     """The first few as a list for a message."""
-    texts = list(map(str, names))
+    texts = list(names)
     more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
-    return ", ".join(texts[:most]) + more if texts else "none"
+    return ", ".join(map(one_line, texts[:most])) + more if texts else "none"
 
 
 def plugin_log(module: str) -> logging.Logger:

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import logging
 import os
 import sys
@@ -91,6 +92,11 @@ def _team() -> AbstractContextManager[bool]:
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:  # or Python spends half a second of its exit on collecting torch's modules
         atexit.register(gc.freeze)
+        logging.captureWarnings(True)  # a library's may quote the data
+        logging.getLogger("py.warnings").addHandler(NoteHandler())
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("vecformer_cli")
     logger.handlers, logger.propagate = [NoteHandler()], False
     logger.setLevel(

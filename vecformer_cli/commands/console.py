@@ -4,18 +4,30 @@ from __future__ import annotations
 
 import json
 import logging
-import shlex
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
 
+from vecformer_cli.core import printable, shell_word
 from vecformer_cli.reports.scores import describe
 
 if TYPE_CHECKING:
     from vecformer_cli.training.result import Result
 
 QUIET_SECONDS = 30  # between progress lines in the log of many runs, each of which also gets a line
-stdout, stderr = Console(), Console(stderr=True)
+
+
+class _Console(Console):
+    """Its own styles and cursor moves are the only control codes that it sends."""
+
+    def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterable[Segment]:
+        for segment in super().render(renderable, options):
+            yield segment if segment.control else segment._replace(text=printable(segment.text))
+
+
+stdout, stderr = _Console(), _Console(stderr=True)
 
 
 def note(text: str, style: str | None = None) -> None:
@@ -36,8 +48,11 @@ class NoteHandler(logging.Handler):
             note(text, "yellow" if record.levelno >= logging.WARNING else None)
 
 
-def print_json(content: object) -> None:
+def print_json(content: dict[str, Any]) -> None:
+    """Its `notes` are for the person too, who may not see where the JSON goes."""
     print(json.dumps(content))
+    for text in content.get("notes", ()):
+        note(text)
 
 
 def print_file(summary: dict[str, Any], as_json: bool, text: str, next_command: str) -> None:
@@ -46,7 +61,7 @@ def print_file(summary: dict[str, Any], as_json: bool, text: str, next_command: 
         print_json(summary | {"out": str(summary["out"])})
     else:
         stdout.out(f"{text}\n\nFile: {summary['out']}", highlight=False)
-    note(f"Next: {next_command.replace('{out}', shlex.quote(str(summary['out'])))}")
+    note(f"Next: {next_command.replace('{out}', shell_word(summary['out']))}")
 
 
 def print_result(result: Result, *, as_json: bool, next_command: str, per_class: bool = False) -> None:
@@ -57,4 +72,4 @@ def print_result(result: Result, *, as_json: bool, next_command: str, per_class:
         for part in describe(result, per_class=per_class):
             stdout.print(part)
         stdout.out(f"\nRun: {result.run}", highlight=False)
-    note(f"Next: {next_command.replace('{run}', shlex.quote(str(result.run)))}")
+    note(f"Next: {next_command.replace('{run}', shell_word(result.run))}")
