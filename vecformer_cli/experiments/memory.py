@@ -5,11 +5,14 @@ import math
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
+import scipy.sparse as sp
 import torch
 
 from vecformer_cli.core import VecformerError, Widths
 from vecformer_cli.datasets.base import Dataset
+from vecformer_cli.datasets.tabular.features import NodeFeatures
 from vecformer_cli.experiments.plan import Plan
 from vecformer_cli.training.batches import NodeBatchOptions
 from vecformer_cli.training.node_batches import Partitions, Sampled
@@ -17,6 +20,7 @@ from vecformer_cli.training.node_batches import Partitions, Sampled
 log = logging.getLogger(__name__)
 
 WIDTHS = [2**power for power in range(14, 2, -1)]
+SAMPLED_ROWS = 1000  # enough to tell how full a matrix is
 ROOM = 2  # the estimate is a low one, so a choice leaves this factor to spare
 
 
@@ -34,8 +38,27 @@ def free_bytes(device: torch.device) -> int:
     return min(free)
 
 
+def _feature_bytes(dataset: Dataset, features: int) -> float:
+    """Per node: its scaled features and dropout's copy, and if they are sparse, their places both ways."""
+    x, table = dataset.graph.x, dataset.fitted_features
+    entries = len(x.values()) / len(x) if x.is_sparse_csr else float(features)
+    if isinstance(table, NodeFeatures):  # `x` is not made yet, and a category will fill one of its columns
+        entries = min(dataset.columns, features) or features
+        if table.matrix:
+            some = table.matrix.values[:: max(len(x) // SAMPLED_ROWS, 1)]
+            filled = some.count_nonzero() if sp.issparse(some) else np.count_nonzero(some)
+            entries = max(entries - some.shape[1], 0) + filled / some.shape[0]
+    return min(8 * features, 32 * entries)
+
+
 def needed_bytes(
-    dataset: Dataset, features: int, batches: NodeBatchOptions, width: int, layers: int, codes: int
+    dataset: Dataset,
+    features: int,
+    batches: NodeBatchOptions,
+    width: int,
+    layers: int,
+    codes: int,
+    footprint: float = 1,
 ) -> int:
     """About the least that a step takes, from the peaks of the built-in models."""
     nodes, edges, gathered = len(dataset.graph.x), dataset.graph.num_edges, 0
@@ -48,7 +71,11 @@ def needed_bytes(
         nodes, edges, gathered = seeds, min(reached, edges), min(reached, nodes)
     vectors = nodes * (3 + 3 * layers + (12 if codes else 0)) + 3 * gathered
     weights = width * (features * (2 if codes else 1) + layers * width)
-    return 4 * (vectors * width + 2 * nodes * codes) + 64 * edges + 20 * weights
+    model = 4 * (vectors * width + 2 * nodes * codes) + 64 * edges + 20 * weights
+    inputs = max(nodes, gathered) * _feature_bytes(dataset, features)
+    if "edge_attr" in dataset.graph:
+        inputs += 4 * dataset.graph.edge_attr.numel()
+    return round(footprint * model + inputs)
 
 
 def settle_batching(
@@ -62,8 +89,8 @@ def settle_batching(
     free = free_bytes(device)
 
     def need(shape: tuple[int, int, int] = shape, **changes: object) -> int:
-        return round(
-            plan.footprint * needed_bytes(dataset, features.node, batches.model_copy(update=changes), *shape)
+        return needed_bytes(
+            dataset, features.node, batches.model_copy(update=changes), *shape, plan.footprint
         )
 
     if "edge_attr" in dataset.graph:
@@ -84,10 +111,10 @@ def settle_batching(
     if need() <= free:
         return
     width, layers, codes = shape
-    ways = {
-        "--batching sampled": need(batching="sampled"),
-        "--batching sampled --batch-size 128": need(batching="sampled", batch_size=128),
-    }
+    ways = {}
+    if "edge_attr" not in dataset.graph:
+        ways["--batching sampled"] = need(batching="sampled")
+        ways["--batching sampled --batch-size 128"] = need(batching="sampled", batch_size=128)
     ways |= {f"--hidden {each}": need((each, layers, codes)) for each in WIDTHS if 32 <= each < width}
     ways |= {
         f"--model gcn --layers 2 --hidden {each}": need((each, 2, 0)) for each in WIDTHS if each <= width

@@ -1,6 +1,6 @@
 """Sparse aggregation, the one primitive under every convolution.
 
-Edges are sorted into CSR once and carry one scalar each, so no edges × width tensor is ever built.
+Edges are sorted into CSR once and carry one scalar each, so no edges × width tensor is ever built whole.
 """
 
 from __future__ import annotations
@@ -22,11 +22,15 @@ from vecformer_cli.ops.threads import in_threads
 
 T = TypeVar("T")
 
+MOST_GATHERED = 1 << 24  # numbers at a time
+
 
 def csr_tensor(row_starts: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Within a row, the columns must ascend and differ."""
+    is_checked = torch.sparse.check_sparse_tensor_invariants.is_enabled()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks)")
-        return torch.sparse_csr_tensor(row_starts, columns, values, shape, check_invariants=False)
+        return torch.sparse_csr_tensor(row_starts, columns, values, shape, check_invariants=is_checked)
 
 
 def with_values(x: Tensor, values: Tensor) -> Tensor:
@@ -36,7 +40,7 @@ def with_values(x: Tensor, values: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class SparsePattern:
-    """Where the entries of a sparse matrix lie, in CSR order. An entry may repeat."""
+    """Where the entries of a sparse matrix lie, row by row. A row's have any order, and may repeat."""
 
     row_starts: Tensor
     columns: Tensor
@@ -165,13 +169,22 @@ def _dots(pattern: SparsePattern, left: Tensor, right: Tensor) -> Tensor:
         lefts, rights, out = as_arrays(left, right, dots)
         pattern.in_threads(lambda rows, *where: edge_kernels.dots(*where, lefts[rows], rights, out))
         return dots
-    if len(pattern.columns) > len(left) * len(right):  # repeated entries: more than sampled_addmm allows
+    if len(pattern.columns) > len(left) * len(right):  # more entries than there are pairs
         with torch.autocast(left.device.type, enabled=False):
             return (left @ right.T)[pattern.rows, pattern.columns]
-    mask = csr_tensor(
-        pattern.row_starts, pattern.columns, left.new_zeros(len(pattern.columns)), pattern.shape
-    )
-    return torch.sparse.sampled_addmm(mask, left.contiguous(), right.contiguous().T, beta=0).values()
+    # A CSR tensor's columns must ascend and differ, so each entry gets a column of its own. Sorting and
+    # merging them instead would make every step wait for a GPU.
+    left, parts, first = left.contiguous(), [], 0
+    for columns in pattern.columns.split(max(MOST_GATHERED // max(left.shape[1], 1), 1)):
+        count = len(columns)
+        starts = (pattern.row_starts - first).clamp(0, count)
+        own = torch.arange(count, dtype=starts.dtype, device=starts.device)
+        mask = csr_tensor(starts, own, left.new_zeros(count), (len(left), count))
+        parts.append(
+            torch.sparse.sampled_addmm(mask, left, right.index_select(0, columns).T, beta=0).values()
+        )
+        first += count
+    return torch.cat(parts)
 
 
 # The two operations are each other's gradient. Autograd's own would build a dense rows × columns matrix.

@@ -203,7 +203,9 @@ class StageTrainer:
     def restore(self, tensors: dict[str, Tensor], history: list[Record]) -> None:
         def under(prefix: str) -> dict[str, Tensor]:
             return {
-                key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)
+                key.removeprefix(prefix): value.to(self.machine.device)
+                for key, value in tensors.items()
+                if key.startswith(prefix)
             }
 
         self.history, self.best_weights, self._moving_average = history, under("best/"), under("average/")

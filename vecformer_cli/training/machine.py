@@ -14,6 +14,7 @@ from llvmlite.binding import get_host_cpu_features
 
 from vecformer_cli.core import Task, VecformerError
 from vecformer_cli.ops.dense import varying_shapes
+from vecformer_cli.ops.untried import is_turned_on
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +86,12 @@ def running_on(machine: Machine) -> Iterator[None]:
                 f"Out of memory on {machine.device}. Add --batching sampled, or lower --batch-size or "
                 "--hidden."
             ) from error
+        operation, is_unrepeatable, _ = str(error).partition(" does not have a deterministic implementation")
+        if is_unrepeatable and machine.device.type == "cuda":
+            raise VecformerError(
+                f"This model uses {operation}, whose results torch cannot repeat on a GPU. To accept that, "
+                "set the environment variable VECFORMER_CUDA=unrepeatable."
+            ) from error
         raise
 
 
@@ -110,11 +117,14 @@ def _reused_memory() -> Iterator[None]:
 
 @contextmanager
 def _repeatable_cuda() -> Iterator[None]:
-    """CUDA's scatter sums add in any order unless told otherwise."""
+    """CUDA's scatter sums add in any order unless told otherwise.
+
+    So does attention's backward pass, and torch changes that one only without `warn_only`.
+    """
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     was_on = torch.are_deterministic_algorithms_enabled()
     warned_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    torch.use_deterministic_algorithms(True, warn_only=True)
+    torch.use_deterministic_algorithms(not is_turned_on("unrepeatable"))
     try:
         yield
     finally:
