@@ -1,7 +1,7 @@
 """Trains a field's runs in a study's folder, and scores them."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
@@ -15,12 +15,13 @@ from vecformer_cli.core import VecformerError
 from vecformer_cli.datasets.splits import fold_count, labels_per_class
 from vecformer_cli.experiments.cost import peak_memory, spell_seconds
 from vecformer_cli.experiments.field import Field, surviving
+from vecformer_cli.experiments.notes import notes_on, positive_class
 from vecformer_cli.experiments.request import Request
 from vecformer_cli.experiments.settings import Layer
 from vecformer_cli.experiments.stages import OnEpoch, require_same_data
 from vecformer_cli.experiments.training import require_same_settings, start_or_resume
 from vecformer_cli.experiments.tuning import run_trials
-from vecformer_cli.experiments.verdict import against_rules, judge
+from vecformer_cli.experiments.verdict import against_baseline, against_rules, judge
 from vecformer_cli.training import run as runs
 from vecformer_cli.training import study as studies
 from vecformer_cli.training import team
@@ -104,35 +105,28 @@ class Contest:
         field = self.field
         if team.size() > 1:
             self._train_in_all_processes()
+        results: dict[str, list[Result]] = {}  # by the first seed's run
         for entry in field.standing():
             # All seeds or none: the mean of those that happened to finish would flatter a model.
             with surviving(entry):
-                self._summarise(entry, [self._train(entry, seed) for seed in self.seeds])
+                self._summarise(entry, own := [self._train(entry, seed) for seed in self.seeds])
+                results[entry.runs[0]] = own
         field.require_any()
         splits = [Run.open(self.folder / name).split() for name in field.standing()[0].runs]
         is_fixed = all(torch.equal(split["test"], splits[0]["test"]) for split in splits)
         # A few labels are drawn almost independently, and nearly all other rows test.
         has_few_labels = labels_per_class(field.run.split) is not None
         overlap = 0 if is_fixed or has_few_labels else len(splits[0]["test"]) / len(splits[0]["train"])
-        entries, verdicts = [], []
+        verdicts: list[str] = []
+        entries, baselines = [], []
+        first = results[field.standing()[0].runs[0]]  # every model's runs scored the same rules and splits
         for budget in self.study.budgets:
             models = [entry for entry in field.entries if entry.budget == budget]
-            rules = self._rule_entries(budget)
+            rules = self._rule_entries([result.rules for result in first], budget)
+            constant = self._rule_entries([result.baselines for result in first], budget)
             entries += models + rules
-            verdicts.append(judge(models + rules, higher_is_better=field.higher_is_better, overlap=overlap))
-            means = [
-                {entry.name: entry.mean for entry in side if entry.mean is not None}
-                for side in (models, rules)
-            ]
-            if all(means):
-                verdicts.append(
-                    against_rules(
-                        means[0],
-                        means[1],
-                        f"mean test {field.metric}",
-                        higher_is_better=field.higher_is_better,
-                    )
-                )
+            baselines += constant
+            verdicts += self._verdicts(models, rules, constant, overlap)
         if len(self.seeds) == 1:
             interval = "One seed gives no interval."
         elif is_fixed:
@@ -150,6 +144,12 @@ class Contest:
             method += f" Each run had {self.study.trials} trials of tuning, on its own validation rows."
         if folds := fold_count(field.run.split):
             method += f" Each seed tests one of {folds} folds."
+        for name in first[0].baselines:
+            method += f" The {name} is a baseline: it gives every row the same answer."
+        task, limit = field.dataset.task, [*field.plan(field.standing()[0]).stages.values()][-1].epochs
+        improving = dict.fromkeys(
+            entry.name for entry in field.standing() if any(r.still_improving for r in results[entry.runs[0]])
+        )
         return Comparison(
             self.folder,
             field.data_name,
@@ -157,9 +157,31 @@ class Contest:
             field.metric,
             self.seeds,
             entries,
-            " ".join(verdicts),
+            " ".join(filter(None, verdicts)),
             method,
+            baselines,
+            positive_class(task),
+            folds or None,
+            notes_on(task, folds, self.seeds, ", ".join(improving), limit),
         )
+
+    def _verdicts(
+        self, models: list[Entry], rules: list[Entry], baselines: list[Entry], overlap: float
+    ) -> Iterator[str]:
+        """At one budget."""
+        metric, is_higher = self.field.metric, self.field.higher_is_better
+        yield judge(models + rules, higher_is_better=is_higher, overlap=overlap, baselines=baselines)
+        scores, constants = (
+            {entry.name: {"test": entry.mean, **entry.held_out} for entry in side if entry.mean is not None}
+            for side in (models, baselines)
+        )
+        for name, own in constants.items():
+            yield against_baseline(scores, name, own, f"mean {metric}", higher_is_better=is_higher)
+        if scores and rules:
+            means = [
+                {each.name: mean(each.scores) for each in side if each.scores} for side in (models, rules)
+            ]
+            yield against_rules(means[0], means[1], f"mean test {metric}", higher_is_better=is_higher)
 
     def _order(self, entry: Entry, seed: int) -> _Order:
         resume = studies.resume_command(self.folder)
@@ -188,7 +210,7 @@ class Contest:
         path = self.path(entry, seed)
         result, megabytes = _carry_out(self._order(entry, seed))
         self._note_memory(path, megabytes)
-        if not all(self.field.metric in result.metrics.get(split, {}) for split in ("valid", "test")):
+        if not self._is_scored(result.metrics):
             raise VecformerError(
                 f"{self.field.metric} is undefined on the split of seed {seed}. Change --split."
             )
@@ -197,13 +219,17 @@ class Contest:
         )
         return result
 
-    def _rule_entries(self, budget: int | None) -> list[Entry]:
-        """Every model's runs scored the same rules on the same splits."""
-        results = [Run.open(self.folder / name).result() for name in self.field.standing()[0].runs]
-        entries = [Entry(rule, budget, params=0, is_rule=True) for rule in results[0].rules]
-        for entry in entries:
-            self._enter_scores(entry, [result.rules[entry.name] for result in results])
+    def _rule_entries(self, by_seed: list[dict[str, dict[str, Scores]]], budget: int | None) -> list[Entry]:
+        """A dataset's own metric may be undefined for a constant answer, which is then left out."""
+        entries = []
+        for name in by_seed[0]:
+            if all(self._is_scored(rules[name]) for rules in by_seed):
+                entries.append(Entry(name, budget, params=0, is_rule=True))
+                self._enter_scores(entries[-1], [rules[name] for rules in by_seed])
         return entries
+
+    def _is_scored(self, metrics: dict[str, Scores]) -> bool:
+        return all(self.field.metric in metrics.get(split, {}) for split in ("valid", "test"))
 
     def _enter_scores(self, entry: Entry, by_seed: list[dict[str, Scores]]) -> None:
         def scores(split: str) -> list[float]:

@@ -9,7 +9,9 @@ from optuna.trial import TrialState
 
 from vecformer_cli.core import Stage, VecformerError
 from vecformer_cli.datasets.base import Dataset
+from vecformer_cli.datasets.splits import fold_count
 from vecformer_cli.experiments.assembly import assemble
+from vecformer_cli.experiments.notes import is_still_improving, notes_on, positive_class
 from vecformer_cli.experiments.plan import Plan
 from vecformer_cli.experiments.request import Request, choose_data_dir
 from vecformer_cli.experiments.settings import Layer
@@ -49,6 +51,14 @@ class Trials:
                 record.state, record.valid, record.error = "fail", None, str(error)
         return record
 
+    def caveats(self, best: Trial) -> dict[str, Any]:
+        """The `positive` and the `notes` of a tuning that this trial won."""
+        task, run, limit = self.dataset.task, self.plan.run, [*self.plan.stages.values()][-1].epochs
+        curve, reports = best.curve, limit // _between_reports(limit)
+        is_improving = bool(curve) and is_still_improving(curve.index(curve[-1]) + 1, len(curve), reports)
+        notes = notes_on(task, fold_count(run.split), [run.seed], "the best trial" * is_improving, limit)
+        return {"positive": positive_class(task), "notes": notes}
+
     def _study(self, earlier: list[Trial], number: int) -> optuna.Study:
         seed = (self.plan.run.seed * 10_007 + number) % 2**32
         study = optuna.create_study(
@@ -73,7 +83,7 @@ class Trials:
         job = assemble(plan, self.dataset, team.own_device(self.request.device))
         with running_on(job.machine):
             for name, stage in plan.stages.items():
-                trainer, every = build_trainer(job, name), max(stage.epochs // REPORTS, 1)
+                trainer, every = build_trainer(job, name), _between_reports(stage.epochs)
                 for epoch in epochs_of(job, trainer):
                     if self.request.on_epoch:
                         self.request.on_epoch(epoch, stage)
@@ -84,6 +94,10 @@ class Trials:
                             record.state, record.valid = "pruned", record.curve[-1]
                             return
             record.valid = job.metric(self.metric).score(job.predict("valid"))
+
+
+def _between_reports(epochs: int) -> int:
+    return max(epochs // REPORTS, 1)
 
 
 def _loaded(request: Request) -> Trials:

@@ -9,8 +9,9 @@ from pathlib import Path
 from rich.console import RenderableType
 from rich.text import Text
 
+from vecformer_cli.core import one_line
 from vecformer_cli.models.budget import spell_budget
-from vecformer_cli.reports.scores import table
+from vecformer_cli.reports.scores import form_for, metric_label, paragraphs, table
 from vecformer_cli.training.result import Comparison, Entry
 
 Columns = dict[str, list[str]]
@@ -18,19 +19,21 @@ Columns = dict[str, list[str]]
 MISSING = "-"
 
 
-def shown(value: float | None, form: str) -> str:
-    return MISSING if value is None else format(value, form)
+def shown(value: float | None, form: str = "") -> str:
+    """Without a `form`, as a score."""
+    return MISSING if value is None else format(value, form or form_for(value))
 
 
 def _score(entry: Entry) -> str:
-    return shown(entry.mean, ".4f") + ("" if entry.std is None else f" ± {entry.std:.4f}")
+    return shown(entry.mean) + ("" if entry.std is None else f" ± {entry.std:{form_for(entry.mean)}}")
 
 
 def _difference(entry: Entry) -> str:
     if entry.leader:
         return "leader"
-    interval = " [{:+.3f}, {:+.3f}]".format(*entry.interval) if entry.interval else ""
-    return shown(entry.difference, "+.4f") + interval
+    form = f"+{form_for(entry.mean)}"
+    ends = ", ".join(format(end, form.replace("4f", "3f")) for end in entry.interval or ())
+    return shown(entry.difference, form) + (ends and f" [{ends}]")
 
 
 def _input_share(entry: Entry) -> str:
@@ -43,7 +46,7 @@ def _columns(comparison: Comparison, cells: Mapping[str, Callable[[Entry], str]]
     names: dict[str, Callable[[Entry], str]] = {"model": lambda entry: entry.name}
     if len({entry.budget for entry in comparison.models}) > 1:
         names["budget"] = lambda entry: spell_budget(entry.budget) if entry.budget else "own"
-    return {title: list(map(cell, comparison.models)) for title, cell in {**names, **cells}.items()}
+    return {title: list(map(cell, comparison.entries)) for title, cell in {**names, **cells}.items()}
 
 
 def held_out_splits(comparison: Comparison) -> list[str]:
@@ -63,12 +66,12 @@ def size_columns(comparison: Comparison) -> Columns:
 
 def score_columns(comparison: Comparison) -> Columns:
     cells = {
-        "valid": lambda entry: shown(entry.valid, ".4f"),
+        "valid": lambda entry: shown(entry.valid),
         "test": _score,
         "difference [95%]": _difference,
     }
     return _columns(comparison, cells) | {
-        split: [shown(entry.held_out.get(split), ".4f") for entry in comparison.models]
+        split: [shown(entry.held_out.get(split)) for entry in comparison.entries]
         for split in held_out_splits(comparison)
     }
 
@@ -93,20 +96,24 @@ def rows(columns: Columns) -> list[tuple[str, ...]]:
 
 
 def title(comparison: Comparison) -> str:
-    count = len(comparison.seeds)
-    return f"{Path(comparison.dataset).name}: {comparison.metric} over {count} seed{'s' * (count > 1)}"
+    count, folds = len(comparison.seeds), comparison.folds or 0
+    over = f"{count} of {folds} folds" if count < folds else f"{count} seed{'s' * (count > 1)}"
+    metric = metric_label(comparison.metric, comparison.positive)
+    return f"{one_line(Path(comparison.dataset).name)}: {metric} over {over}"
 
 
-def failures(comparison: Comparison) -> list[str]:
-    return [f"{entry.name} has no score. {entry.error}" for entry in comparison.models if entry.error]
+def remarks(comparison: Comparison) -> list[str]:
+    """All that goes with the table but the verdict."""
+    failures = (f"{entry.name} has no score. {entry.error}" for entry in comparison.models if entry.error)
+    return [comparison.method, *failures, *comparison.notes]
 
 
 def describe_comparison(comparison: Comparison) -> Iterator[RenderableType]:
     """Two tables, so that each fits a narrow terminal."""
     yield Text(title(comparison))
-    trained = replace(comparison, models=[entry for entry in comparison.models if not entry.is_rule])
+    models = [entry for entry in comparison.models if not entry.is_rule]
+    trained = replace(comparison, models=models, baselines=[])
     for columns in (size_columns(trained) | cost_columns(trained), score_columns(comparison)):
         yield Text()
         yield table(columns, rows(columns))
-    for paragraph in (comparison.method, *failures(comparison), comparison.verdict):
-        yield Text(f"\n{paragraph}")
+    yield from paragraphs([*remarks(comparison), comparison.verdict])

@@ -6,7 +6,7 @@ import re
 import string
 
 from vecformer_cli.files import as_no_formula
-from vecformer_cli.reports.comparison import all_columns, failures, held_out_splits, rows, title
+from vecformer_cli.reports.comparison import all_columns, held_out_splits, remarks, rows, title
 from vecformer_cli.training.result import Comparison
 
 _CSV_FIELDS = (
@@ -21,20 +21,24 @@ _CSV_FIELDS = (
     "leader",
     "difference",
 )
-_CSV_COSTS = ("seconds_per_epoch", "seconds", "memory_mb", "error")
+_CSV_LAST = ("seconds_per_epoch", "seconds", "memory_mb", "error", "is_rule")
 
 
 def as_csv(comparison: Comparison) -> str:
     splits, text = held_out_splits(comparison), io.StringIO()
-    lines: list[list[object]] = [["dataset", "metric", *_CSV_FIELDS, "low", "high", *splits, *_CSV_COSTS]]
-    for entry in comparison.models:
+    about = {"positive": comparison.positive, "seeds": len(comparison.seeds), "folds": comparison.folds}
+    lines: list[list[object]] = [
+        ["dataset", "metric", *_CSV_FIELDS, "low", "high", *splits, *_CSV_LAST, *about]
+    ]
+    for entry in comparison.entries:
         lines.append(
             [
                 *(comparison.dataset, comparison.metric),
                 *(getattr(entry, field) for field in _CSV_FIELDS),
                 *(entry.interval or (None, None)),
                 *map(entry.held_out.get, splits),
-                *(getattr(entry, field) for field in _CSV_COSTS),
+                *(getattr(entry, field) for field in _CSV_LAST),
+                *about.values(),
             ]
         )
     csv.writer(text).writerows(
@@ -55,7 +59,7 @@ def as_markdown(comparison: Comparison) -> str:
     columns = all_columns(comparison)
     header, *body = (f"| {' | '.join(map(_markdown, cells))} |" for cells in (columns, *rows(columns)))
     table = "\n".join([header, "|---|" + "--:|" * (len(columns) - 1), *body])
-    notes = map(_markdown, (comparison.verdict, comparison.method, *failures(comparison)))
+    notes = map(_markdown, (comparison.verdict, *remarks(comparison)))
     return "\n\n".join([f"# {_markdown(title(comparison))}", table, *notes]) + "\n"
 
 
@@ -75,9 +79,7 @@ def as_latex(comparison: Comparison) -> str:
     header, *body = (
         " & ".join(cell.translate(_LATEX) for cell in cells) + r" \\" for cells in (columns, *rows(columns))
     )
-    caption = " ".join(
-        [f"{title(comparison)}.", comparison.verdict, comparison.method, *failures(comparison)]
-    )
+    caption = " ".join([f"{title(comparison)}.", comparison.verdict, *remarks(comparison)])
     lines = [
         r"% Needs \usepackage{booktabs} and \usepackage{graphicx}.",
         r"\begin{table}",

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from vecformer_cli.core import some_of
 from vecformer_cli.models.budget import spell_budget
 from vecformer_cli.reports import comparison as tables
 from vecformer_cli.reports.attention import attention_section
 from vecformer_cli.reports.curves import stage_plots, training_plots
 from vecformer_cli.reports.layout import Plot, Section, render
 from vecformer_cli.reports.plots import Line, line_plot
-from vecformer_cli.reports.scores import result_tables, summary_lines
+from vecformer_cli.reports.scores import metric_label, result_tables, summary_lines
 from vecformer_cli.reports.sweeps import sweep_sections
 from vecformer_cli.training.result import Comparison, Trace
 
@@ -25,7 +26,9 @@ def run_page(trace: Trace) -> str:
     early = [plot for stage, history in trace.histories.items() for plot in stage_plots(stage, history)]
     sections = [
         Section(
-            "Scores", [*filter(None, [result.verdict]), *stages], list(result_tables(result, per_class=True))
+            "Scores",
+            [*filter(None, [result.verdict]), *result.notes, *stages],
+            list(result_tables(result, per_class=True)),
         ),
         Section("Training", plots=[*early, *training_plots({result.model: [trace]}, [result.model])]),
         attention_section({result.model: [trace]}),
@@ -44,11 +47,15 @@ def comparison_page(comparison: Comparison, traces: Mapping[str, Trace]) -> str:
             (entry.params, entry.mean, entry.std or 0) for entry in finished if entry.name == name
         )
         by_size.append(Line(name, *zip(*points, strict=True)))
-    sizes = line_plot(by_size, names, "parameters", f"test {comparison.metric}", sizes=True)
+    sizes = line_plot(
+        by_size,
+        names,
+        "parameters",
+        f"test {metric_label(comparison.metric, comparison.positive)}",
+        sizes=True,
+    )
     sections = [
-        Section(
-            "Results", [comparison.method, *tables.failures(comparison)], [(columns, tables.rows(columns))]
-        ),
+        Section("Results", tables.remarks(comparison), [(columns, tables.rows(columns))]),
         Section("Score against size", plots=[Plot(sizes, "Mean and standard deviation over the seeds.")]),
     ]
     for budget in dict.fromkeys(entry.budget for entry in finished):
@@ -69,11 +76,15 @@ def folder_page(name: str, traces: Mapping[str, Trace], left_out: Sequence[str])
     lead = f"{len(traces):,} finished run{'s' * (len(traces) > 1)}."
     if not sweeps:
         lead += " Runs that differ in one number, such as --codes or --tokens, would be plotted against it."
-    rows = []
+    scored = (split for trace in traces.values() for split in trace.result.metrics if split != "train")
+    rows, splits = [], list(dict.fromkeys(["valid", "test", *scored]))
     for folder, trace in traces.items():
         result = trace.result
-        scores = (result.metrics.get(split, {}).get(result.metric) for split in ("valid", "test"))
-        about = (folder, result.model, Path(result.dataset).name, f"{result.params:,}", result.metric or "-")
-        rows.append([*about, *(tables.shown(score, ".4f") for score in scores)])
-    header = ("run", "model", "dataset", "params", "metric", "valid", "test")
+        scores = (result.metrics.get(split, {}).get(result.metric) for split in splits)
+        data = Path(result.dataset).name + (f", fold {result.fold} of {result.folds}" if result.folds else "")
+        metric = metric_label(result.metric, result.positive) or "-"
+        rows.append([folder, result.model, data, f"{result.params:,}", metric, *map(tables.shown, scores)])
+    header = ("run", "model", "dataset", "params", "metric", *splits)
+    if cut_short := [folder for folder, trace in traces.items() if trace.result.still_improving]:
+        left_out = [*left_out, f"Still improving at their epoch limit: {some_of(cut_short)}."]
     return render(f"The runs in {name}", lead, [*sweeps, Section("Runs", left_out, [(header, rows)])])

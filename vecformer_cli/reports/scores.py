@@ -7,6 +7,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from vecformer_cli.core import one_line
 from vecformer_cli.training.result import Result, Tuning
 
 Cells = tuple[list[str], list[list[str]]]  # header, rows
@@ -15,7 +16,7 @@ Cells = tuple[list[str], list[list[str]]]  # header, rows
 def table(header: Iterable[str], rows: Iterable[Iterable[str]], *, numbers: bool = True) -> Table:
     """The first column names the rows."""
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, title in enumerate(header):
+    for index, title in enumerate(map(one_line, header)):
         # A long title may break at its underscores.
         result.add_column(
             Text(title.replace("_", "_\n", 1) if len(title) > 15 else title),
@@ -23,7 +24,7 @@ def table(header: Iterable[str], rows: Iterable[Iterable[str]], *, numbers: bool
             overflow="fold",
         )
     for row in rows:
-        result.add_row(*(Text(cell if cell.isprintable() else repr(cell)) for cell in row))
+        result.add_row(*(Text(one_line(cell)) for cell in row))
     return result
 
 
@@ -37,16 +38,34 @@ def score_cells(title: str, scores: Mapping[str, Mapping[str, float | None]]) ->
 def _number(value: float | None) -> str:
     if value is None:
         return "undefined"
-    return f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
+    return f"{value:,}" if isinstance(value, int) else figure(value)
+
+
+def form_for(score: float | None) -> str:
+    """An error in small units would read as 0.0000."""
+    return ".3g" if score and abs(score) < 0.01 else ".4f"
+
+
+def figure(score: float) -> str:
+    return format(score, form_for(score))
+
+
+def metric_label(metric: str, positive: str | None) -> str:
+    """With the positive class, unless the metric treats both alike."""
+    is_even = positive is None or metric in ("accuracy", "macro_f1")
+    return metric if is_even else f"{metric} for '{one_line(positive)}'"
 
 
 def summary_lines(result: Result) -> Iterator[str]:
-    yield f"{result.model} on {result.dataset}, {result.params:,} parameters"
+    fold = f", fold {result.fold} of {result.folds}" if result.folds else ""
+    yield f"{result.model} on {one_line(result.dataset)}{fold}, {result.params:,} parameters"
     for name, stage in result.stages.items():
         yield (
             f"{name}: {stage['epochs']} epochs of {stage['seconds_per_epoch']:.3f} s, "
             f"keeping epoch {stage['best_epoch']}"
         )
+    if result.rows:
+        yield f"Rows scored: {', '.join(f'{count:,} in {split}' for split, count in result.rows.items())}"
     if any(split.endswith("-unseen") for split in result.metrics):
         yield "The -unseen scores are of the nodes that have no copy in training."
 
@@ -56,12 +75,17 @@ def result_tables(result: Result, *, per_class: bool) -> Iterator[Cells]:
         yield ["last epoch", ""], [[name, f"{value:.4g}"] for name, value in result.metrics["train"].items()]
     else:
         yield score_cells("split", result.metrics)
-    if result.rules and "test" in result.metrics:
-        by_rule = {rule: scores["test"] for rule, scores in result.rules.items()}
-        yield score_cells("on test", {result.model: result.metrics["test"], **by_rule})
+    if (rules := result.rules | result.baselines) and "test" in result.metrics:
+        by_rule = {rule: scores["test"] for rule, scores in rules.items()}
+        own = {name: score for name, score in result.metrics["test"].items() if name != "majority_accuracy"}
+        yield score_cells("on test", {result.model: own, **by_rule})
     for split, scores in result.per_class.items():
         if per_class and split != "valid":
-            yield score_cells(f"{split}: class", scores)
+            absent = dict.fromkeys(("recall", "f1"))  # not 0, which would read as a class that was missed
+            yield score_cells(
+                f"{split}: class",
+                {name: own if own["support"] else {**own, **absent} for name, own in scores.items()},
+            )
 
 
 def describe(result: Result, *, per_class: bool = False) -> Iterator[RenderableType]:
@@ -69,8 +93,11 @@ def describe(result: Result, *, per_class: bool = False) -> Iterator[RenderableT
     for cells in result_tables(result, per_class=per_class):
         yield Text()
         yield table(*cells)
-    if result.verdict:
-        yield Text(f"\n{result.verdict}")
+    yield from paragraphs([*result.notes, result.verdict])
+
+
+def paragraphs(texts: Iterable[str]) -> Iterator[Text]:
+    return (Text(f"\n{text}") for text in texts if text)
 
 
 def describe_tuning(tuning: Tuning) -> Iterator[RenderableType]:
@@ -87,6 +114,7 @@ def describe_tuning(tuning: Tuning) -> Iterator[RenderableType]:
         ),
     )
     yield Text(
-        f"\nThe best validation {tuning.metric} is {tuning.valid:.4f}. Being the best of several, it is too "
-        "good: finetune gives the test score."
+        f"\nThe best validation {metric_label(tuning.metric, tuning.positive)} is {figure(tuning.valid)}. "
+        "Being the best of several, it is too good: finetune gives the test score."
     )
+    yield from paragraphs(tuning.notes)

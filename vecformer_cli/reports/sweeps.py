@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from vecformer_cli.models.budget import SET_BY_BUDGET
 from vecformer_cli.reports.layout import Plot, Section
 from vecformer_cli.reports.plots import Line, line_plot
+from vecformer_cli.reports.scores import metric_label
 from vecformer_cli.training.result import Trace
 
 Numbers = tuple[float, ...]
@@ -102,8 +103,11 @@ def sweep_sections(traces: Sequence[Trace]) -> Iterator[Section]:
     for name in sorted({name for each in settings for name in each if each[name] != settings[0].get(name)}):
         found = find_series(traces, name)
         plots = [_loss_plot(series, name) for series in found if series.first.result.is_only_pretrained]
-        for metric in dict.fromkeys(filter(None, (series.first.result.metric for series in found))):
-            scored = [series for series in found if series.first.result.metric == metric]
+        by_metric = defaultdict(list)
+        for series in found:
+            if (result := series.first.result).metric:
+                by_metric[metric_label(result.metric, result.positive)].append(series)
+        for metric, scored in by_metric.items():
             plots += (_score_plot(scored, name, metric, split) for split in ("valid", "test"))
         if plots:
             yield Section(f"Against {name}", plots=plots)
@@ -142,7 +146,7 @@ def _loss_plot(series: Series, name: str) -> Plot:
 
 def _score_plot(found: Sequence[Series], name: str, metric: str, split: str) -> Plot:
     values = sorted({value for series in found for value in series.runs})
-    lines = [_line(series.label, series, values, split, metric) for series in found]
+    lines = [_line(series.label, series, values, split, series.first.result.metric) for series in found]
     advice = " Choose by this one." if split == "valid" else ""
     caption = f"The {split} {metric} against {name}, as mean and sd over the seeds.{advice}"
     return Plot(_plot(lines, values, name, f"{split} {metric}"), caption)

@@ -20,7 +20,14 @@ class Result:
     per_class: dict[str, dict[str, Scores]] = field(default_factory=dict)  # by split and class
     smoothing: list[float] = field(default_factory=list)  # the mean average distance after each layer
     rules: dict[str, dict[str, Scores]] = field(default_factory=dict)  # the dataset's simple ones, by split
-    verdict: str = ""  # on the model against those rules
+    verdict: str = ""  # on the model against those rules, or the baseline
+    baselines: dict[str, dict[str, Scores]] = field(default_factory=dict)  # without rules: a constant answer
+    rows: dict[str, int] = field(default_factory=dict)  # how many were scored, by split
+    positive: str | None = None  # of two classes, the one that a ranking is to find
+    fold: int | None = None  # from 1, if the split is one fold of `folds`
+    folds: int | None = None
+    still_improving: bool = False  # when the epoch limit ended the last stage
+    notes: list[str] = field(default_factory=list)  # what a reader of the scores must know
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"run": str(self.run)}
@@ -79,7 +86,7 @@ class Entry:
     mean: float | None = None
     std: float | None = None
     held_out: Scores = field(default_factory=dict)  # the mean on each further split
-    is_rule: bool = False  # one of the dataset's simple rules, with nothing to train
+    is_rule: bool = False  # one of the dataset's simple rules or a baseline, with nothing to train
     leader: bool = False  # the best on validation at this budget
     difference: float | None = None  # from the leader, on test
     interval: tuple[float, float] | None = None  # of that difference, at 95%
@@ -98,6 +105,16 @@ class Comparison:
     models: list[Entry]
     verdict: str  # one sentence per budget
     method: str
+    baselines: list[Entry] = field(default_factory=list)  # a constant answer, once per budget
+    positive: str | None = None
+    folds: int | None = None  # of which each seed tests one
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def entries(self) -> list[Entry]:
+        """The table's rows: each budget's models, and then its baseline."""
+        budgets = [entry.budget for entry in self.models]
+        return sorted([*self.models, *self.baselines], key=lambda entry: budgets.index(entry.budget))
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"out": str(self.out)}
@@ -111,6 +128,8 @@ class Tuning:
     valid: float  # the best trial's score
     best: dict[str, Any]  # its values of the tuned settings
     trials: list[dict[str, Any]]  # each one's number, state, valid and settings; the first has the defaults
+    positive: str | None = None
+    notes: list[str] = field(default_factory=list)
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"out": str(self.out), "config": str(self.config)}
