@@ -10,8 +10,8 @@ def positive_class(task: Task) -> str | None:
 
 
 def is_still_improving(best_epoch: int, epochs: int, limit: int) -> bool:
-    """Whether the limit ended training, with the best epoch in the last tenth or among the last two."""
-    return 0 < limit <= epochs and epochs - best_epoch <= max(limit // 10, 1)
+    """Whether the limit ended training, with the best epoch in the last tenth."""
+    return 0 < limit <= epochs and epochs - best_epoch <= limit // 10
 
 
 def notes_on(task: Task, folds: int, seeds: Sequence[int], improving: str, limit: int) -> list[str]:
@@ -19,8 +19,8 @@ def notes_on(task: Task, folds: int, seeds: Sequence[int], improving: str, limit
     notes = []
     if (positive := positive_class(task)) is not None:
         notes.append(
-            f"The positive class is '{one_line(positive)}': average_precision and roc_auc score how well "
-            "it is found. Train with --positive to choose the other."
+            f"The positive class is '{one_line(positive)}': a score such as average_precision is of "
+            "that class. Train with --positive to choose the other."
         )
     if folds and len(seeds) == 1:
         notes.append(
