@@ -16,7 +16,7 @@ from vecformer_cli.experiments.notes import is_still_improving, notes_on
 from vecformer_cli.experiments.verdict import against_baseline, judge
 from vecformer_cli.training.result import Entry
 
-TINY = ("--hidden", 8, "--epochs", 2)
+TINY = ("--hidden", 8, "--epochs", 1)
 
 
 @pytest.fixture

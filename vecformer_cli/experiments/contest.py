@@ -15,7 +15,7 @@ from vecformer_cli.core import VecformerError
 from vecformer_cli.datasets.splits import fold_count, labels_per_class
 from vecformer_cli.experiments.cost import peak_memory, spell_seconds
 from vecformer_cli.experiments.field import Field, surviving
-from vecformer_cli.experiments.notes import notes_on, positive_class
+from vecformer_cli.experiments.notes import epoch_limit, notes_on, positive_class
 from vecformer_cli.experiments.request import Request
 from vecformer_cli.experiments.settings import Layer
 from vecformer_cli.experiments.stages import OnEpoch, require_same_data
@@ -146,7 +146,7 @@ class Contest:
             method += f" Each seed tests one of {folds} folds."
         for name in first[0].baselines:
             method += f" The {name} is a baseline: it gives every row the same answer."
-        task, limit = field.dataset.task, [*field.plan(field.standing()[0]).stages.values()][-1].epochs
+        task, limit = field.dataset.task, max(epoch_limit(field.plan(entry)) for entry in field.standing())
         improving = dict.fromkeys(
             entry.name for entry in field.standing() if any(r.still_improving for r in results[entry.runs[0]])
         )

@@ -3,10 +3,16 @@
 from collections.abc import Sequence
 
 from vecformer_cli.core import Task, one_line
+from vecformer_cli.experiments.plan import Plan
 
 
 def positive_class(task: Task) -> str | None:
     return task.outputs[task.positive] if task.kind == "binary" else None
+
+
+def epoch_limit(plan: Plan) -> int:
+    """Of the last stage. A fixed rule has none."""
+    return next((stage.epochs for stage in reversed(plan.stages.values())), 0)
 
 
 def is_still_improving(best_epoch: int, epochs: int, limit: int) -> bool:

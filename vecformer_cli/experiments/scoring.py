@@ -8,7 +8,7 @@ import torch
 from vecformer_cli.core import Predictions
 from vecformer_cli.datasets.splits import PARTS, fold_count
 from vecformer_cli.experiments.job import Job
-from vecformer_cli.experiments.notes import is_still_improving, notes_on, positive_class
+from vecformer_cli.experiments.notes import epoch_limit, is_still_improving, notes_on, positive_class
 from vecformer_cli.experiments.verdict import against_baseline, against_rules
 from vecformer_cli.models.base import count_parameters
 from vecformer_cli.training.inference import smoothing_by_layer
@@ -88,7 +88,7 @@ def _with_notes(result: Result, run: Run, job: Job, last: list[Record]) -> Resul
     # Data that is named anew is scored on the run's own split, where it has the run's rows.
     if options["split"] is None and all(len(job.split[part]) == len(own[part]) for part in PARTS):
         options = run.manifest.settings["run"]
-    folds, limit = fold_count(options["split"]), job.plan.stages[run.manifest.stages[-1]].epochs
+    folds, limit = fold_count(options["split"]), epoch_limit(job.plan)
     is_validated = bool(last) and any(key.startswith("valid_") for key in last[-1])
     improving = is_validated and is_still_improving(last[-1]["best_epoch"], len(last), limit)
     return replace(

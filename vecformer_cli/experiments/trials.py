@@ -11,7 +11,7 @@ from vecformer_cli.core import Stage, VecformerError
 from vecformer_cli.datasets.base import Dataset
 from vecformer_cli.datasets.splits import fold_count
 from vecformer_cli.experiments.assembly import assemble
-from vecformer_cli.experiments.notes import is_still_improving, notes_on, positive_class
+from vecformer_cli.experiments.notes import epoch_limit, is_still_improving, notes_on, positive_class
 from vecformer_cli.experiments.plan import Plan
 from vecformer_cli.experiments.request import Request, choose_data_dir
 from vecformer_cli.experiments.settings import Layer
@@ -53,7 +53,7 @@ class Trials:
 
     def caveats(self, best: Trial) -> dict[str, Any]:
         """The `positive` and the `notes` of a tuning that this trial won."""
-        task, run, limit = self.dataset.task, self.plan.run, [*self.plan.stages.values()][-1].epochs
+        task, run, limit = self.dataset.task, self.plan.run, epoch_limit(self.plan)
         curve, reports = best.curve, limit // _between_reports(limit)
         is_improving = bool(curve) and is_still_improving(curve.index(curve[-1]) + 1, len(curve), reports)
         notes = notes_on(task, fold_count(run.split), [run.seed], "the best trial" * is_improving, limit)
