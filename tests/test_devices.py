@@ -12,6 +12,7 @@ from torch.testing import assert_close
 
 from vecformer_cli import experiments
 from vecformer_cli.core import VecformerError
+from vecformer_cli.datasets.encoding import _match_columns
 from vecformer_cli.experiments import memory
 from vecformer_cli.experiments.stages import build_trainer, epochs_of
 from vecformer_cli.ops import sparse
@@ -88,3 +89,9 @@ def test_the_memory_estimate_counts_the_features_as_they_are_stored(cli, monkeyp
     monkeypatch.setattr(memory, "free_bytes", lambda _: 16 << 20)
     run = experiments.finetune(**data, model="mlp", hidden=4, epochs=1).run
     assert f'"batching": "{batching}"' in (run / "run.json").read_text()
+
+
+def test_sparse_columns_in_another_order_stay_valid_csr():
+    x = torch.tensor([[1.0, 2, 0], [0, 3, 4]])
+    with torch.sparse.check_sparse_tensor_invariants():
+        assert _match_columns(x.to_sparse_csr(), "cba", "abc", "node").to_dense().equal(x.flip(1))

@@ -132,3 +132,11 @@ def test_only_the_limit_cuts_a_run_short(best, epochs, limit, expected):
 )
 def test_seeds_that_test_some_rows_more_often_are_noted(seeds, is_whole):
     assert (notes_on(Task.of_classes("abc"), 5, seeds, "", 100) == []) == is_whole
+
+
+def test_a_tuning_names_its_fold_and_class_and_asks_for_more_epochs(cli, fraud):
+    flags = ("--dataset", "fraud.npz", "--model", "mlp", "--split", "5-fold", "--trials", 1, "--epochs", 1)
+    result = cli.json("tune", *flags, "--out", "out")
+    assert result["positive"] == "fraud"
+    for text in (" ".join(result["notes"]), " ".join(cli("tune", "--resume", "--out", "out").stdout.split())):
+        assert all(words in text for words in ("fold 1 of 5", "'fraud'", "more --epochs"))

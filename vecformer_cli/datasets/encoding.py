@@ -171,7 +171,9 @@ def _match_columns(x: Tensor, names: Sequence[str], wanted: Sequence[str], of: s
         )
     places = torch.tensor([place[name] for name in names])
     if x.is_sparse_csr:
-        return csr_tensor(x.crow_indices(), places[x.col_indices()], x.values(), (len(x), len(wanted)))
+        columns, rows = places[x.col_indices()], torch.repeat_interleave(x.crow_indices().diff())
+        order = (rows * len(wanted) + columns).argsort()  # within a row, CSR's columns must ascend
+        return csr_tensor(x.crow_indices(), columns[order], x.values()[order], (len(x), len(wanted)))
     return x.new_zeros(len(x), len(wanted)).index_copy_(1, places, x)
 
 

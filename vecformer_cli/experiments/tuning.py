@@ -121,7 +121,13 @@ def run_trials(
         search.save(folder)
     records = [trial.model_dump(exclude={"curve"}) for trial in search.ended]
     return Tuning(
-        folder, file or folder / stored.BEST, runner.metric, best.valid or 0, best.settings, records
+        folder,
+        file or folder / stored.BEST,
+        runner.metric,
+        best.valid or 0,
+        best.settings,
+        records,
+        **runner.caveats(best),
     )
 
 
