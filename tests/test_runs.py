@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from conftest import PROGRAM, SMALL, assert_same_run, contents, generated_arrays, history, interrupted
 
-from vecformer_cli import experiments
+from vecformer_cli import experiments, files
 from vecformer_cli.experiments import stages
 from vecformer_cli.training import folders
 
@@ -109,7 +109,7 @@ def test_a_run_is_replaced_only_by_force_and_a_valid_command(cli, graph, run):
     )
     assert "another folder" in cli.error("finetune", "--from", run, "--out", run, "--force")
     assert "is a file" in cli.error("finetune", "--out", run / "notes.txt", "--force")
-    with folders.locked(run):
+    with files.locked(run):
         assert "Another process" in cli.error("finetune", "--dataset", graph, "--out", run, "--force")
     assert contents(run) == before
     cli.json("finetune", "--dataset", graph, "--model", "mlp", "--epochs", 1, "--out", run, "--force")

@@ -8,11 +8,6 @@ def pretrain(flags: TrainingFlags) -> None:
     from vecformer_cli import experiments
     from vecformer_cli.reports.progress import show_progress
 
-    arguments = flags.arguments()
-    given = arguments["flags"]
-    for name in ("epochs", "lr"):  # here they mean stage 1's
-        if name in given and f"pretrain.{name}" not in given:
-            given[f"pretrain.{name}"] = given.pop(name)
     with show_progress(stderr) as on_epoch:
-        result = experiments.pretrain(**arguments, on_epoch=on_epoch)
+        result = experiments.pretrain(**flags.arguments(), on_epoch=on_epoch)
     print_result(result, as_json=flags.as_json, next_command="vecformer finetune --from {run}")

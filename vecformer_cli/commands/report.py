@@ -14,7 +14,7 @@ def report(
     out: Annotated[
         Path | None, typer.Option(help="Default: report.html in that folder.", metavar="FILE")
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace the file at --out.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace the page at --out.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Write one self-contained HTML page about a run, a comparison or a folder of runs."""

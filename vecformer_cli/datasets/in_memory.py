@@ -15,7 +15,7 @@ import scipy.sparse as sp
 import torch
 
 from vecformer_cli.core import VecformerError
-from vecformer_cli.files import reading
+from vecformer_cli.files import reading, writing
 from vecformer_cli.tables import read_table
 
 log = logging.getLogger(__name__)
@@ -43,17 +43,30 @@ class InMemory(str):
         self.value = value
         return self
 
+    @property
+    def ending(self) -> str:
+        if isinstance(self.value, Path):
+            return self.value.suffix
+        return (
+            ".parquet"
+            if isinstance(self.value, pd.DataFrame)
+            else ".npz"
+            if sp.issparse(self.value)
+            else ".npy"
+        )
+
     def save(self, stem: Path) -> None:
         """In a form that is read back to the same values."""
-        if isinstance(self.value, Path):
-            shutil.copyfile(self.value, stem.with_suffix(self.value.suffix))
-        elif isinstance(self.value, pd.DataFrame):
-            table = read_table(self.value)
-            pyarrow.parquet.write_table(pa.table(table.columns, table.names), stem.with_suffix(".parquet"))
-        elif sp.issparse(self.value):
-            sp.save_npz(stem.with_suffix(".npz"), sp.csr_array(self.value))
-        else:
-            np.save(stem.with_suffix(".npy"), self.value, allow_pickle=False)
+        with writing(stem.with_suffix(self.ending)) as path:
+            if isinstance(self.value, Path):
+                shutil.copyfile(self.value, path)
+            elif isinstance(self.value, pd.DataFrame):
+                table = read_table(self.value)
+                pyarrow.parquet.write_table(pa.table(table.columns, table.names), path)
+            elif sp.issparse(self.value):
+                sp.save_npz(path, sp.csr_array(self.value))
+            else:
+                np.save(path, self.value, allow_pickle=False)
 
 
 def content(given: str) -> Any:

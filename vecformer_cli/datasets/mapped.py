@@ -28,6 +28,7 @@ from vecformer_cli.files import reading, require_readable_version, writing
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION, ABOUT = 1, "graph.json"
+_BLOCK_EDGES = 2**22
 
 Arrays = tuple[Task, np.ndarray, np.ndarray, np.ndarray]  # with the features, 2 × E edges and labels
 
@@ -45,10 +46,14 @@ def write_mapped(folder: Path, task: Task, x: np.ndarray, edges: np.ndarray, y: 
         np.save(draft / "y.npy", y)
         links = sp.csr_array((edges[0] != edges[1], tuple(edges)), (len(x), len(x)))
         links = links + links.T
-        edge_index = np.lib.format.open_memmap(draft / "edge_index.npy", "w+", np.int64, (2, links.nnz))
-        edge_index[0] = links.indices
-        edge_index[1] = np.arange(len(x), dtype=links.indices.dtype).repeat(np.diff(links.indptr))
-        edge_index.flush()
+        targets = np.arange(len(x), dtype=links.indices.dtype).repeat(np.diff(links.indptr))
+        # Through no map: Windows renames no mapped file, and writing to one on a full disk kills the process.
+        with (draft / "edge_index.npy").open("wb") as file:
+            header = {"descr": "<i8", "fortran_order": False, "shape": (2, int(links.nnz))}
+            np.lib.format.write_array_header_1_0(file, header)
+            for ends in (links.indices, targets):
+                for block in np.array_split(ends, 1 + len(ends) // _BLOCK_EDGES):
+                    file.write(block.astype("<i8").data)
         about = {"format_version": FORMAT_VERSION, "task": TypeAdapter(Task).dump_python(task)}
         (draft / ABOUT).write_text(json.dumps(about))
 

@@ -9,16 +9,22 @@ import torch
 from torch import Tensor
 
 from vecformer_cli.core import Batch, VecformerError
-from vecformer_cli.experiments.every_row import on_every_row, with_ids
+from vecformer_cli.experiments.every_row import on_every_row, require_out, with_ids
 from vecformer_cli.experiments.job import Job
 from vecformer_cli.experiments.reading import Reading
-from vecformer_cli.files import PathLike, writing
+from vecformer_cli.files import FileKind, PathLike, head, writing
 from vecformer_cli.models.base import EncoderReadout
 from vecformer_cli.models.graphs import pool
 from vecformer_cli.ops.dense import take
-from vecformer_cli.tables import require_table_format, write_table
+from vecformer_cli.tables import require_table_format, table_kind, write_table
 from vecformer_cli.training.inference import collect
 from vecformer_cli.training.machine import running_on
+
+# An .npy file's header may have any padding. NumPy gives a matrix less, so this length marks ours.
+_HEADER_BYTES = 438
+_OPENING = np.lib.format.magic(1, 0) + _HEADER_BYTES.to_bytes(2, "little")
+_ARRAY = FileKind("an array of embeddings", lambda path: head(path).startswith(_OPENING))
+_TABLE = table_kind("a table of embeddings", r"id((\te\d+)+|\tfeature_code\tstructure_code)")
 
 
 def embed(
@@ -40,7 +46,9 @@ def embed(
     is_array = str(out).lower().endswith(".npy")
     if out and not is_array:
         require_table_format(Path(out))
-    job, every_row = on_every_row(reading, out, force)
+    kind = _ARRAY if is_array else _TABLE
+    require_out(reading, out, force, kind)
+    job, every_row = on_every_row(reading)
     read = _codes if codes else _encoded if reading.run.manifest.command == "pretrain" else _hidden
     with running_on(job.machine):
         values = collect(job.source, every_row, job.machine, lambda batch: read(job, batch)).numpy()
@@ -48,12 +56,19 @@ def embed(
         ["feature_code", "structure_code"] if codes else [f"e{number}" for number in range(values.shape[1])]
     )
     table = with_ids(job, pd.DataFrame(values, columns=names))
+    require_out(reading, out, force, kind)
     if out and is_array:
-        with writing(Path(out)) as path, path.open("wb") as file:
-            np.save(file, values)
+        _write_array(np.ascontiguousarray(values), Path(out))
     elif out:
         write_table(table, Path(out))
     return table
+
+
+def _write_array(values: np.ndarray, out: Path) -> None:
+    header = repr(np.lib.format.header_data_from_array_1_0(values)).ljust(_HEADER_BYTES - 1) + "\n"
+    with writing(out) as path, path.open("wb") as file:
+        file.write(_OPENING + header.encode())
+        file.write(values.data)
 
 
 def _hidden(job: Job, batch: Batch) -> Tensor:

@@ -1,6 +1,7 @@
 """What predict and embed share: one row per node or graph, in the data's own order and under its own ids."""
 
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -9,21 +10,26 @@ import torch
 
 from vecformer_cli.core import VecformerError
 from vecformer_cli.datasets.base import Subset, no_labels
-from vecformer_cli.datasets.in_memory import FILES
 from vecformer_cli.datasets.splits import every_row_as
 from vecformer_cli.experiments.job import Job
 from vecformer_cli.experiments.reading import Reading
-from vecformer_cli.files import PathLike, require_writable
+from vecformer_cli.experiments.request import input_paths
+from vecformer_cli.files import FileKind, PathLike, require_out_to_force, require_writable
 
 
-def on_every_row(reading: Reading, out: PathLike | None, force: bool) -> tuple[Job, Subset]:
+def require_out(reading: Reading, out: PathLike | None, force: bool, kind: FileKind) -> None:
+    """Call this before the work, and again before writing, since a file may have appeared meanwhile."""
+    require_out_to_force(out, force)
+    if out:
+        run = reading.run
+        inputs = map(input_paths, (reading.plan.settings.dump(), run.manifest.settings))
+        require_writable(Path(out), force, *chain(*inputs, *run.places_of_data().values()), kind=kind)
+
+
+def on_every_row(reading: Reading) -> tuple[Job, Subset]:
     plan, task = reading.plan, reading.run.manifest.data.task
     if command := plan.loader.predict_command:
         raise VecformerError(f"This kind of data has its own command: {command}")
-    if out:
-        now, in_training = dict(plan.dataset_options), reading.run.manifest.settings["dataset"]
-        inputs = (section.get(name) for section in (now, in_training) for name in FILES)
-        require_writable(Path(out), force, plan.run.dataset, *inputs)
     dataset = reading.load()
     if dataset.task.level != task.level:
         raise VecformerError(

@@ -8,12 +8,16 @@ import pandas as pd
 import torch
 
 from vecformer_cli.core import Predictions
-from vecformer_cli.experiments.every_row import on_every_row, with_ids
+from vecformer_cli.experiments.every_row import on_every_row, require_out, with_ids
 from vecformer_cli.experiments.reading import Reading
 from vecformer_cli.files import PathLike
 from vecformer_cli.ops.spill import BLOCK_ROWS
-from vecformer_cli.tables import require_table_format, write_table
+from vecformer_cli.tables import require_table_format, table_kind, write_table
 from vecformer_cli.training.machine import running_on
+
+_PREDICTIONS = table_kind(
+    "a table of predictions", r"id(\tprediction(\tconfidence(\tp_[^\t]*)+)?|(\tprediction_[^\t]*){2,})"
+)
 
 
 def predict(
@@ -33,10 +37,12 @@ def predict(
     reading.require_classifier()
     if out:
         require_table_format(Path(out))
-    job, every_row = on_every_row(reading, out, force)
+    require_out(reading, out, force, _PREDICTIONS)
+    job, every_row = on_every_row(reading)
     with running_on(job.machine):
         table = with_ids(job, _columns(job.predict(every_row)))
     if out:
+        require_out(reading, out, force, _PREDICTIONS)
         write_table(table, Path(out))
     return table
 

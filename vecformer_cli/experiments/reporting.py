@@ -4,17 +4,22 @@ import logging
 from pathlib import Path
 
 from vecformer_cli.core import VecformerError
-from vecformer_cli.files import PathLike, require_writable, writing
+from vecformer_cli.files import (
+    PathLike,
+    finish_swap,
+    require_out_to_force,
+    require_room,
+    require_writable,
+    write_bytes,
+)
 from vecformer_cli.reports import exports
 from vecformer_cli.training import study as studies
-from vecformer_cli.training.folders import MANIFEST, PAGE, STUDY
+from vecformer_cli.training.folders import A_PAGE, MANIFEST, MARKERS, PAGE, STUDY
 from vecformer_cli.training.result import Comparison, Trace
-from vecformer_cli.training.run import Run
-from vecformer_cli.training.storage import write_atomically, write_json
+from vecformer_cli.training.run import A_RUN, Run
+from vecformer_cli.training.storage import write_json
 
 log = logging.getLogger(__name__)
-
-_OUR_MARK = b'<meta name="generator" content="vecformer">'
 
 
 def report(path: PathLike, *, out: PathLike | None = None, force: bool = False) -> Path:
@@ -26,20 +31,21 @@ def report(path: PathLike, *, out: PathLike | None = None, force: bool = False) 
 
     folder = Path(path)
     target = Path(out) if out else folder / PAGE
-    is_folder_of_runs = not (folder / MANIFEST).exists() and any(folder.glob(f"*/{MANIFEST}"))
-    if out:
-        require_writable(target, force)
+    require_out_to_force(out, force)
+    for kind in (A_RUN, studies.A_COMPARISON):
+        finish_swap(folder, kind)
+    if target.suffix.lower() not in (".html", ".htm") and any(
+        (target.parent / name).exists() for name in MARKERS
+    ):
+        raise VecformerError(f"--out {target} could pass for one of its folder's own files. End it in .html.")
     if (folder / STUDY).exists():
-        text = _comparison_page(studies.read_results(folder))
-    elif is_folder_of_runs:
-        # The folder is the user's, and so may be a page of that name.
-        if target.is_file() and _OUR_MARK not in target.read_bytes():
-            require_writable(target, force)
+        text = _comparison_page(studies.read_results(folder), folder)
+    elif not (folder / MANIFEST).exists() and any(folder.glob(f"*/{MANIFEST}")):
         text = pages.folder_page(folder.resolve().name, *_finished_runs(folder))
     else:
         text = pages.run_page(Run.open(folder).trace())
-    with writing(target) as draft:
-        draft.write_bytes(text.encode())
+    require_writable(target, force or not out, kind=A_PAGE)
+    write_bytes(target, text.encode())
     return target
 
 
@@ -57,22 +63,21 @@ def _finished_runs(folder: Path) -> tuple[dict[str, Trace], list[str]]:
     return traces, faults
 
 
-def write_comparison(comparison: Comparison) -> None:
+def write_comparison(comparison: Comparison, folder: Path) -> None:
     texts = {
         studies.CSV: exports.as_csv(comparison),
         studies.MARKDOWN: exports.as_markdown(comparison),
         studies.LATEX: exports.as_latex(comparison),
-        PAGE: _comparison_page(comparison),
+        PAGE: _comparison_page(comparison, folder),
     }
+    require_room(folder, studies.A_COMPARISON, [*texts, studies.RESULTS])  # it may have trained for days
     for name, text in texts.items():
-        write_atomically(comparison.out / name, text.encode())
-    write_json(comparison.out / studies.RESULTS, comparison.as_json())
+        write_bytes(folder / name, text.encode())
+    write_json(folder / studies.RESULTS, comparison.as_json())
 
 
-def _comparison_page(comparison: Comparison) -> str:
+def _comparison_page(comparison: Comparison, folder: Path) -> str:
     from vecformer_cli.reports import pages
 
-    traces = {
-        name: Run.open(comparison.out / name).trace() for entry in comparison.models for name in entry.runs
-    }
+    traces = {name: Run.open(folder / name).trace() for entry in comparison.models for name in entry.runs}
     return pages.comparison_page(comparison, traces)

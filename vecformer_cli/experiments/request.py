@@ -10,12 +10,12 @@ from typing import Any
 import torch
 
 from vecformer_cli.core import VecformerError
-from vecformer_cli.datasets.in_memory import FILES, PLACEHOLDER, InMemory, as_settings
+from vecformer_cli.datasets.in_memory import FILES, InMemory, as_settings
 from vecformer_cli.experiments.run_options import RunOptions
 from vecformer_cli.experiments.settings import Layer, Settings, read_config
 from vecformer_cli.experiments.stages import OnEpoch
 from vecformer_cli.files import PathLike
-from vecformer_cli.training.run import DATA, Run, Verb
+from vecformer_cli.training.run import Run, Verb
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,7 @@ class Request:
     on_epoch: OnEpoch | None
     resume_command: str | None = None  # to name after Ctrl-C, if the run is part of something larger
     processes: int = 1  # that train it together
+    config: PathLike | None = None  # the file that some of the layers came from
 
     def __getstate__(self) -> dict[str, Any]:
         """Only the first process shows progress."""
@@ -66,11 +67,15 @@ def note_if_bundled(layers: list[Layer]) -> None:
 
 def on_top_of(run: Run, layers: list[Layer]) -> list[Layer]:
     stored = Layer.of(run.manifest.settings, "ignore")
-    for name in FILES:
-        if stored.values.get(f"dataset.{name}") == PLACEHOLDER:
-            for copy in run.path.glob(f"{DATA.format(name)}.*"):
-                stored.values[f"dataset.{name}"] = InMemory(copy)
+    stored.values.update({f"dataset.{name}": InMemory(copy) for name, copy in run.saved_data().items()})
     return [stored, *layers]
+
+
+def input_paths(settings: Mapping[str, Mapping[str, Any]]) -> list[Path]:
+    """What these settings read. A dataset's folder is left out: it may hold outputs beside its files."""
+    values = (value for section in ("run", "dataset") for value in settings.get(section, {}).values())
+    paths = [Path(value) for value in values if isinstance(value, str) and Path(value).is_absolute()]
+    return [path for path in paths if str(path) != settings["run"].get("dataset") or not path.is_dir()]
 
 
 def choose_data_dir(given: PathLike | None, run: Run | None = None) -> Path | None:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from vecformer_cli.core import Batch, Predictions, Stage, VecformerError
 from vecformer_cli.datasets.base import Dataset
 from vecformer_cli.experiments.job import Job
-from vecformer_cli.training.folders import MANIFEST, damaged
+from vecformer_cli.training.folders import MANIFEST, damaged, final
 from vecformer_cli.training.inference import NotFiniteError
 from vecformer_cli.training.loop import Monitor, Record, StageTrainer, is_trainable
 from vecformer_cli.training.machine import running_on
@@ -108,21 +108,20 @@ def run_stages(
             with (
                 running_on(job.machine),
                 with_team(trainer),
-                tensorboard_log(
-                    run.path, job.plan.run.tensorboard, records + trainer.history
-                ) as to_tensorboard,
+                tensorboard_log(run, job.plan.run.tensorboard, records + trainer.history) as to_tensorboard,
             ):
                 for record in _train(run, job, trainer):
                     to_tensorboard(record)
                     if on_epoch:
                         on_epoch(record, trainer.stage)
         except NotFiniteError as error:
-            keep = f" --from {run.shell_path}" if records and name not in run.pretraining_stages else ""
+            is_kept = records and run.path == final(run.path)  # a replacement that fails is dropped
+            keep = f" --from {run.shell_path}" if is_kept and name not in run.pretraining_stages else ""
             rate = "--lr" if name == run.manifest.stages[-1] else f"--set {name}.lr"
             raise VecformerError(
                 f"Training diverged: the loss turned NaN or infinite in epoch {len(trainer.history) + 1} of "
-                f"{name}. What {run.path} had saved is intact. Start a new run{keep} with {rate} below "
-                f"{trainer.stage.lr:g}."
+                f"{name}. What {final(run.path)} had saved is intact. Start a new run{keep} with "
+                f"{rate} below {trainer.stage.lr:g}."
             ) from error
         run.finish_stage(name, job.model.state_dict(), trainer.history)
         records += trainer.history

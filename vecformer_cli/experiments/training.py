@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Mapping
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vecformer_cli.core import VecformerError
+from vecformer_cli.core import Stage, VecformerError
 from vecformer_cli.datasets.base import Dataset, Split
 from vecformer_cli.datasets.in_memory import InMemory
 from vecformer_cli.experiments.assembly import assemble
@@ -17,26 +17,32 @@ from vecformer_cli.experiments.plan import Plan
 from vecformer_cli.experiments.request import (
     Request,
     choose_data_dir,
+    input_paths,
     note_if_bundled,
     on_top_of,
     user_layers,
 )
 from vecformer_cli.experiments.scoring import summarise
+from vecformer_cli.experiments.settings import Layer
 from vecformer_cli.experiments.stages import OnEpoch, require_same_data, run_stages
 from vecformer_cli.experiments.together import together
 from vecformer_cli.files import PathLike
 from vecformer_cli.models.base import count_parameters
 from vecformer_cli.training import folders, team
 from vecformer_cli.training.calibration import calibrate
+from vecformer_cli.training.folders import Output
 from vecformer_cli.training.machine import Machine, choose_device, running_on
 from vecformer_cli.training.result import Result
-from vecformer_cli.training.run import CALIBRATION, DATA, RESULT, DataSummary, Manifest, Run, Verb
+from vecformer_cli.training.run import A_RUN, CALIBRATION, DATA, DataSummary, Manifest, Run, Verb
 
 log = logging.getLogger(__name__)
 
 
 def pretrain(**arguments: Any) -> Result:
-    """Run every stage of the model but its last: for VecFormer, learn the codebooks. See `train`."""
+    """Run every stage of the model but its last: for VecFormer, learn the codebooks. See `train`.
+
+    Here `epochs` and `lr` mean stage 1's, unless stage 1 is given its own as well.
+    """
     return train("pretrain", **arguments)
 
 
@@ -66,30 +72,56 @@ def train(
     Settings come in `settings` or as keywords, as in `dataset="cora", hidden=64, pretrain={"epochs": 50}`.
     `flags` holds settings that are skipped with a warning, not refused, where they do not apply.
     """
-    folders.require_one_of(resume=resume, force=force)
     if start_from and verb == "pretrain":
         raise VecformerError("Only finetune can start from another run.")
     layers = user_layers(config, flags, {**(settings or {}), **more_settings})
-    request = Request(verb, layers, data_dir, choose_device(gpu), on_epoch, processes=team.size())
-    source, folder = (Path(path) if path else None for path in (start_from, out))
-    if not resume:
-        return _start(request, source, folder, force)
-    return start_or_resume(request, folder or _newest_unfinished(request, source), source)
+    if verb == "pretrain":
+        _aim_at_stage_1(layers)
+    request = Request(
+        verb, layers, data_dir, choose_device(gpu), on_epoch, processes=team.size(), config=config
+    )
+    source = Path(start_from) if start_from else None
+    if source and out and Path(out).resolve() == source.resolve():
+        raise VecformerError("--from leaves its run as it is, so --out must be another folder.")
+    if resume and not out and not force:
+        out = folders.newest_unfinished(A_RUN, lambda path: _plan_to_resume(request, Run.open(path), source))
+    return _train(request, Output(A_RUN, out, resume=resume, force=force), source)
+
+
+def _aim_at_stage_1(layers: list[Layer]) -> None:
+    """A config is left as it is: it means the same to every command, and may come from tune."""
+    typed = [layer.values for layer in layers[-2:]]  # the flags and the settings
+    for name in ("epochs", "lr"):
+        if not any(f"pretrain.{name}" in values for values in typed):
+            for values in typed:
+                if name in values:
+                    values[f"pretrain.{name}"] = values.pop(name)
+    keys = (key for layer in layers for key in layer.values)
+    if later := sorted({key for key in keys if key.removeprefix("finetune.") in Stage.model_fields}):
+        log.warning(
+            "Stage 1 does not use %s, which the run keeps for finetune --from. For stage 1, set pretrain.%s.",
+            ", ".join(later),
+            later[0].removeprefix("finetune."),
+        )
 
 
 def start_or_resume(request: Request, folder: Path, source: Path | None = None) -> Result:
-    if folders.is_vacant(folder):
-        return _start(request, source, folder, force=False)
-    return _resume(request, Run.open(folder), source)
+    return _train(request, Output(A_RUN, folder, resume=True), source)
 
 
-def _start(request: Request, source: Path | None, folder: Path | None, force: bool) -> Result:
-    """Everything is checked before anything is written or replaced."""
+def _train(request: Request, output: Output, source: Path | None) -> Result:
+    with output:
+        run, job = (
+            _resume(request, output, Run.open(output.earlier), source)
+            if output.earlier
+            else _start(request, output, source)
+        )
+        return _carry_out(run, job, request)
+
+
+def _start(request: Request, output: Output, source: Path | None) -> tuple[Run, Job]:
+    """Everything is checked before anything is written."""
     parent = Inheritance(Run.open(source), request.layers) if source else None
-    if folder and source and folder.resolve() == source.resolve():
-        raise VecformerError("--from leaves its run as it is, so --out must be another folder.")
-    if folder:
-        folders.require_free(folder, force, folders.MANIFEST)
     layers = parent.layers if parent else request.layers
     plan = Plan.for_training(layers, request.verb)
     note_if_bundled(layers)
@@ -104,25 +136,22 @@ def _start(request: Request, source: Path | None, folder: Path | None, force: bo
         data=_summarise_data(dataset, job.split, data_dir),
         started_from=str(source.resolve()) if source else None,
     )
-    suffix = "pretrain" if request.verb == "pretrain" else ""
-    folder = folder or folders.new_numbered(Path(plan.data_name).stem, plan.model_name, suffix)
-    with folders.locked(folder):
-        folders.require_free(folder, force, folders.MANIFEST)  # another process may have been quicker
-        run = Run.create(
-            folder, manifest, job.split, job.row_keys, job.encoding, parent.run if parent else None
-        )
-        if not request.resume_command:  # a comparison's many runs would each hold a copy
-            _keep_given_data(run, plan)
-        return _carry_out(run, job, request)
+    # Saved, so that the run can resume and predict. A comparison's many runs would each hold a copy.
+    in_memory = {
+        DATA.format(name): given
+        for name, given in plan.files.items()
+        if isinstance(given, InMemory) and not request.resume_command
+    }
 
+    def create(folder: Path) -> None:
+        for stem, given in in_memory.items():
+            given.save(folder / stem)
+        Run.create(folder, manifest, job.split, job.row_keys, job.encoding, parent.run if parent else None)
 
-def _keep_given_data(run: Run, plan: Plan) -> None:
-    """What came from memory, so that the run can be resumed and can predict its own graph."""
-    for name, given in plan.files.items():
-        if isinstance(given, InMemory):
-            for older in run.path.glob(f"{DATA.format(name)}.*"):
-                older.unlink()
-            given.save(run.path / DATA.format(name))
+    inputs = [request.config, source and source / folders.MANIFEST, *input_paths(manifest.settings)]
+    words = Path(plan.data_name).stem, plan.model_name, "pretrain" * (request.verb == "pretrain")
+    names = [*manifest.file_names, *(stem + given.ending for stem, given in in_memory.items())]
+    return Run(output.begin(create, names, inputs, *words), manifest), job
 
 
 def _summarise_data(dataset: Dataset, split: Split, data_dir: Path | None) -> DataSummary:
@@ -160,28 +189,15 @@ def require_same_settings(run: Run, plan: Plan, *, but: str = "") -> None:
         )
 
 
-def _newest_unfinished(request: Request, source: Path | None) -> Path:
-    for folder in folders.numbered():
-        with suppress(VecformerError):  # not a run, or not this one
-            run = Run.open(folder)
-            if not (folder / RESULT).exists():
-                _plan_to_resume(request, run, source)
-                return folder
-    raise VecformerError(
-        f"No unfinished {request.verb} run under {folders.RUNS}/ has these settings. "
-        "Name one with --out, or leave out --resume."
-    )
-
-
-def _resume(request: Request, run: Run, source: Path | None) -> Result:
+def _resume(request: Request, output: Output, run: Run, source: Path | None) -> tuple[Run, Job]:
     plan = _plan_to_resume(request, run, source)
     machine = Machine(request.device, plan.run.precision)
     dataset = plan.load_dataset(choose_data_dir(request.data_dir, run))
     plan.settings.check_all_used(plan.model_name)
     require_same_settings(run, plan)  # now with those of the dataset
     require_same_data(run, dataset)
-    with folders.locked(run.path):
-        return _carry_out(run, Job(plan, dataset, run.split(), run.encoding(), machine), request)
+    output.begin(lambda _: None, [], [request.config, *input_paths(plan.settings.dump())])
+    return run, Job(plan, dataset, run.split(), run.encoding(), machine)
 
 
 def _carry_out(run: Run, job: Job, request: Request) -> Result:
@@ -206,7 +222,7 @@ def _carry_out(run: Run, job: Job, request: Request) -> Result:
                 job.calibration = run.calibration()
                 if attention := describe_attention(job):
                     run.write_attention(attention)
-            result = summarise(run, job)
+            result = replace(summarise(run, job), run=folders.final(run.path))
         run.write_result(result)
     except KeyboardInterrupt:
         log.warning("Interrupted. Continue with: %s", request.resume_command or run.resume_command)

@@ -2,25 +2,29 @@
 
 import json
 import logging
-import shlex
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vecformer_cli.core import VecformerError
-from vecformer_cli.datasets.in_memory import PLACEHOLDER
 from vecformer_cli.experiments.assembly import assemble
 from vecformer_cli.experiments.plan import Plan
-from vecformer_cli.experiments.request import Request, choose_data_dir, note_if_bundled, user_layers
+from vecformer_cli.experiments.request import (
+    Request,
+    choose_data_dir,
+    input_paths,
+    note_if_bundled,
+    user_layers,
+)
 from vecformer_cli.experiments.settings import Layer
 from vecformer_cli.experiments.stages import OnEpoch
-from vecformer_cli.files import PathLike, require_writable, writing
+from vecformer_cli.files import DRAFT, FileKind, PathLike, require_room, require_writable, write_bytes
 from vecformer_cli.training import folders, team
-from vecformer_cli.training import trials as stored
+from vecformer_cli.training.folders import Output
 from vecformer_cli.training.machine import choose_device
 from vecformer_cli.training.result import Tuning
-from vecformer_cli.training.trials import Search, Trial
+from vecformer_cli.training.trials import A_TUNING, BEST, Search, Trial, has_written
 
 if TYPE_CHECKING:
     from vecformer_cli.experiments.trials import Trials
@@ -53,44 +57,56 @@ def tune(
 
     `out` is a folder, or the TOML file, which then has the folder beside it. Given settings stay fixed.
     """
-    folders.require_one_of(resume=resume, force=force)
     layers = user_layers(config, flags, {**(settings or {}), **more_settings})
+    if any(key.removeprefix("run.") == "tensorboard" for layer in layers[-2:] for key in layer.values):
+        raise VecformerError("Trials save no epochs, so tune takes no --tensorboard. Give it to finetune.")
     file = Path(out) if out and Path(out).suffix.lower() == ".toml" else None
-    folder = file.with_name(f"{file.stem}-tuning") if file else Path(out) if out else None
-    folder = folder or (stored.newest_unfinished() if resume else None)
-    earlier = Search.open(folder) if resume and folder and not folders.is_vacant(folder) else None
-    if file:
-        require_writable(file, force or earlier is not None, config)
-    if earlier:
-        layers = [*(Layer(values, "ignore") for values in earlier.layers), *layers]
-    elif folder:
-        folders.require_free(folder, force, folders.TUNING)
-    trials = (earlier.trials if earlier else DEFAULT_TRIALS) if trials is None else trials
-    require_trial_count(trials)
-    note_if_bundled(layers)
-    request = Request(
-        "finetune",
-        layers,
-        data_dir or (earlier.data_dir if earlier else None),
-        choose_device(gpu),
-        on_epoch,
-        processes=team.size(),
+    with Output(A_TUNING, _folder_of(file) if file else out, resume=resume, force=force) as output:
+        earlier = Search.open(output.earlier) if output.earlier else None
+        if file:
+            _require_writable(file, force or earlier is not None, config)
+        if earlier:
+            layers = [*(Layer(values, "ignore") for values in earlier.layers), *layers]
+        trials = (earlier.trials if earlier else DEFAULT_TRIALS) if trials is None else trials
+        require_trial_count(trials)
+        if earlier and trials < min(len(earlier.ended), earlier.trials):
+            raise VecformerError(
+                f"{len(earlier.ended)} trials have ended already. Raise --trials, or leave it out."
+            )
+        note_if_bundled(layers)
+        data_dir = data_dir or (earlier.data_dir if earlier else None)
+        request = Request(
+            "finetune", layers, data_dir, choose_device(gpu), on_epoch, processes=team.size(), config=config
+        )
+        return _tune(request, trials, output, file)
+
+
+def _folder_of(file: Path) -> Path:
+    return file.with_name(f"{file.stem}-tuning")
+
+
+def _require_writable(file: Path, force: bool, config: PathLike | None) -> None:
+    tunings = _folder_of(file), _folder_of(file) / DRAFT
+    kind = FileKind(
+        f"the settings of {tunings[0]}", lambda _: any(has_written(folder, file) for folder in tunings)
     )
-    return run_trials(request, trials, folder, file, anew=earlier is None)
+    require_writable(file, force, config, kind=kind)
 
 
-def run_trials(
-    request: Request, trials: int, folder: Path | None, file: Path | None = None, *, anew: bool = False
-) -> Tuning:
-    """Continues the trials that `folder` has, unless `anew`."""
+def run_trials(request: Request, trials: int, folder: Path) -> Tuning:
+    """Continues the trials that `folder` has."""
+    with Output(A_TUNING, folder, resume=True) as output:
+        return _tune(request, trials, output, None)
+
+
+def _tune(request: Request, trials: int, output: Output, file: Path | None) -> Tuning:
     from vecformer_cli.experiments.trials import Trials  # Optuna is slow to import
 
     plan, data_dir = Plan.for_training(request.layers, "finetune"), choose_data_dir(request.data_dir)
     dataset = plan.load_dataset(data_dir)
     plan.settings.check_all_used(plan.model_name)
-    given = _given_settings(request, plan)
     search = Search(
-        layers=[given],
+        layers=[_given_settings(request, plan)],
         settings=plan.settings.dump(),
         fingerprint=dataset.fingerprint(),
         data_dir=data_dir,
@@ -99,35 +115,34 @@ def run_trials(
     runner = Trials(request, plan, dataset)
     # A fault here is no trial's.
     assemble(Plan.for_training(request.layers, "finetune"), dataset, request.device)
-    folder = folder or folders.new_numbered(Path(plan.data_name).stem, plan.model_name, "tune")
-    with folders.locked(folder):
-        if anew:
-            stored.discard(folder)
-        elif not folders.is_vacant(folder):
-            _require_same(earlier := Search.open(folder), search, plan, folder)
-            search.ended = earlier.ended
-        search.save(folder)
-        try:
-            best = _search(runner, search, folder)
-        except KeyboardInterrupt:
-            command = (
-                request.resume_command or f"vecformer tune --resume --out {shlex.quote(str(file or folder))}"
-            )
-            log.warning("Interrupted. Continue with: %s", command)
-            raise
-        for path in filter(None, (folder / stored.BEST, file)):
-            _write_config(given | best.settings, path)
-        search.finished = True
-        search.save(folder)
-    records = [trial.model_dump(exclude={"curve"}) for trial in search.ended]
-    return Tuning(
-        folder, file or folder / stored.BEST, runner.metric, best.valid or 0, best.settings, records
-    )
+    if output.earlier:
+        _require_same(earlier := Search.open(output.earlier), search, plan, output.earlier)
+        search.continue_from(earlier)
+    inputs = [request.config, *input_paths(search.settings)]
+    folder = output.begin(search.save, [BEST], inputs, Path(plan.data_name).stem, plan.model_name, "tune")
+    search.save(folder)
+    try:
+        best = _search(runner, search, folder)
+    except KeyboardInterrupt:
+        command = request.resume_command or folders.resume_command("tune", file or folder)
+        log.warning("Interrupted. Continue with: %s", command)
+        raise
+    require_room(folder, A_TUNING, [BEST])  # again, as the trials may have taken days
+    if file:
+        _require_writable(file, True, request.config)
+    for path in filter(None, (folder / BEST, file)):
+        write_bytes(path, search.config(best).encode())
+    search.finished = True
+    search.save(folder)
+    place, records = folders.final(folder), [trial.model_dump(exclude={"curve"}) for trial in search.ended]
+    return Tuning(place, file or place / BEST, runner.metric, best.valid or 0, best.settings, records)
 
 
 def _search(runner: "Trials", search: Search, folder: Path) -> Trial:
     """Runs the trials that are missing, one in each process at a time. Returns the best."""
     count, processes = search.trials if runner.space else 1, runner.request.processes
+    if count < search.trials:
+        log.warning("Every setting that tune varies is given, so there is one trial, whatever --trials says.")
     while (done := len(search.ended)) < count:
         work = partial(runner.run, list(search.ended))
         numbers = range(done + 1, min(done + processes, count) + 1)
@@ -173,11 +188,3 @@ def _require_same(earlier: Search, search: Search, plan: Plan, folder: Path) -> 
         raise VecformerError(
             f"{folder} resumes only with its own settings and data: {'; '.join(faults)}. Start anew."
         )
-
-
-def _write_config(values: Mapping[str, Any], path: Path) -> None:
-    import tomli_w
-
-    with writing(path) as temporary:
-        kept = {key: value for key, value in values.items() if value != PLACEHOLDER}
-        temporary.write_text(tomli_w.dumps(kept), encoding="utf-8")

@@ -3,6 +3,8 @@
 import csv
 import io
 import logging
+import re
+import zlib
 from pathlib import Path
 
 import pandas as pd
@@ -12,7 +14,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from vecformer_cli.core import VecformerError
-from vecformer_cli.files import as_no_formula, writing
+from vecformer_cli.files import FileKind, as_no_formula, writing
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,26 @@ _SEPARATORS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
 def require_table_format(out: Path) -> None:
     if not out.name.lower().endswith((*_SEPARATORS, ".parquet")):
         raise VecformerError(f"--out {out} must end in {', '.join(_SEPARATORS)} or .parquet. Rename it.")
+
+
+def table_kind(noun: str, header: str) -> FileKind:
+    """The tables whose column names, with a tab between each two, match the pattern `header`."""
+
+    def recognises(path: Path) -> bool:
+        try:
+            if path.suffix.lower() == ".parquet":
+                names = pyarrow.parquet.read_schema(path).names
+            else:
+                names = list(pd.read_csv(path, sep=_separator(path), nrows=0))
+        except (ValueError, OSError, EOFError, zlib.error):
+            return False
+        return bool(re.fullmatch(header, "\t".join(name.replace("\t", " ") for name in names)))
+
+    return FileKind(noun, recognises)
+
+
+def _separator(path: Path) -> str:
+    return next(mark for ending, mark in _SEPARATORS.items() if path.name.lower().endswith(ending))
 
 
 def write_table(frame: pd.DataFrame, out: Path) -> None:
@@ -52,8 +74,7 @@ def _without_formulas(name: str, cells: list[str | None]) -> pa.Array:
 
 
 def _write_text(names: list[str], columns: list[pa.ChunkedArray], path: Path) -> None:
-    separator = next(mark for ending, mark in _SEPARATORS.items() if path.name.lower().endswith(ending))
-    needs_quotes = False
+    separator, needs_quotes = _separator(path), False
     for place, column in enumerate(columns):
         if column.type in (pa.string(), pa.large_string()):
             if pc.any(pc.match_substring_regex(column, r"^\s*[=@+-]")).as_py():

@@ -1,25 +1,31 @@
-"""What the folders of runs and of comparisons share: naming, locking, not overwriting, and versions."""
+"""What the folders of runs, comparisons and tunings share: names, versions, and out, resume and force."""
 
 import json
+import logging
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import shlex
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-import filelock
 from pydantic import BaseModel, ValidationError
 
+from vecformer_cli import files
 from vecformer_cli.core import VecformerError
-from vecformer_cli.files import require_readable_version
+from vecformer_cli.files import DRAFT, LOCK, PARTIAL, WHOLE, FileKind, FolderKind, PathLike
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 RUNS = Path("runs")
-UNFINISHED = ".partial"  # ends the name of a file that is still being written
-LOCK, PAGE = ".lock", "report.html"
 MANIFEST, STUDY, TUNING = "run.json", "comparison.json", "tuning.json"
-_MARKS = {MANIFEST: "run", STUDY: "comparison", TUNING: "tuning"}
-DRAFT = "run.json.draft"  # a run's manifest, until the files that it speaks of are all there
+MARKERS = {MANIFEST: "run", STUDY: "comparison", TUNING: "tuning"}
+PAGE = "report.html"
+A_PAGE = FileKind(
+    "an HTML page", lambda path: b'<meta name="generator" content="vecformer">' in files.head(path)
+)
 _RESTORE = "Restore it from a copy, or train again."
 
 Content = TypeVar("Content", bound=BaseModel)
@@ -48,54 +54,167 @@ def read_versioned(folder: Path, name: str, kind: type[Content]) -> Content:
         found = content.get("format_version") if isinstance(content, dict) else None
         if not isinstance(found, int) or found < 1:
             raise ValueError("it states no format version")
-        require_readable_version(folder, found, FORMAT_VERSION)
+        files.require_readable_version(folder, found, FORMAT_VERSION)
         return kind.model_validate(content)
 
 
-def open_marked(folder: Path, marker: str, kind: type[Content], command: str) -> Content:
-    if not (folder / marker).is_file():
+def open_marked(folder: Path, kind: FolderKind, content: type[Content], command: str) -> Content:
+    files.finish_swap(folder, kind)
+    if not (folder / kind.marker).is_file():
         raise VecformerError(
-            f"{folder} is not a {_MARKS[marker]}: it has no {marker}. Give the folder that {command} named."
+            f"{folder} is not a {kind.noun}: it has no {kind.marker}. Give the folder that {command} named."
         )
-    return read_versioned(folder, marker, kind)
+    return read_versioned(folder, kind.marker, content)
 
 
-def newest_unfinished(marker: str, is_finished: Callable[[Path], bool]) -> Path:
-    for folder in numbered():
-        if (folder / marker).exists() and not is_finished(folder):
-            return folder
-    raise VecformerError(
-        f"No unfinished {_MARKS[marker]} is under {RUNS}/. Name one with --out, or leave out --resume."
-    )
+def final(path: Path) -> Path:
+    """Where something in a draft will lie."""
+    return Path(*(part for part in path.parts if part != DRAFT))
+
+
+def resume_command(verb: str, out: Path) -> str:
+    return f"vecformer {verb} --resume --out {shlex.quote(str(final(out)))}"
 
 
 def is_vacant(folder: Path) -> bool:
-    """Whether writing here would overwrite nothing: it has no file yet, or a run that died being created."""
+    """Whether it has no file yet, or only what a command left that died before it trained."""
     if not folder.is_dir():
         return not folder.exists()
-    names = {file.name for file in folder.iterdir() if not file.name.endswith(f"json{UNFINISHED}")}
-    return names <= {LOCK, DRAFT + UNFINISHED} or (DRAFT in names and MANIFEST not in names)
+    return all(path.name in (LOCK, DRAFT) or path.name.startswith(PARTIAL) for path in folder.iterdir())
 
 
-def require_one_of(*, resume: bool, force: bool) -> None:
-    if resume and force:
-        raise VecformerError("--resume keeps what is there and --force replaces it. Give only one of them.")
+def _latest(folder: Path, kind: FolderKind) -> Path:
+    return folder / DRAFT if (folder / DRAFT / kind.marker).exists() else folder
 
 
-def require_free(folder: Path, force: bool, marker: str) -> None:
-    """For writing the kind of folder that `marker` marks."""
-    for other, noun in _MARKS.items():
-        if other != marker and (folder / other).exists():
+def newest_unfinished(kind: FolderKind, require_fit: Callable[[Path], object] = lambda _: None) -> Path:
+    for folder in numbered():
+        latest = _latest(folder, kind)
+        with suppress(VecformerError):  # it is damaged, or not the one
+            if (latest / kind.marker).exists() and (latest != folder or not kind.finished(folder)):
+                require_fit(latest)
+                return folder
+    raise VecformerError(
+        f"No unfinished {kind.noun} under {RUNS}/ fits this command. "
+        "Name one with --out, or leave out --resume."
+    )
+
+
+class Output(ExitStack):
+    """The folder that a command writes, for the length of a `with` block.
+
+    What --force replaces stays whole: the work goes on in a draft, which is swapped in when the block ends
+    well. A draft that was broken off is what --resume continues, and one that bad input ended is dropped.
+    """
+
+    def __init__(self, kind: FolderKind, out: PathLike | None, *, resume: bool, force: bool = False) -> None:
+        super().__init__()
+        if resume and force:
             raise VecformerError(
-                f"{folder} holds a {noun}, which this command does not replace. Choose another --out."
+                "--resume keeps what is there and --force replaces it. Give only one of them."
             )
-    if folder.is_file():
-        raise VecformerError(f"--out {folder} is a file, where a folder is needed. Choose another path.")
-    if not force and not is_vacant(folder):
-        raise VecformerError(
-            f"{folder} already exists. Add --resume to continue it or --force to replace it, "
-            "or choose another --out."
-        )
+        files.require_out_to_force(out, force)
+        self.kind, self._resume, self._force = kind, resume, force
+        self._place = Path(out) if out else newest_unfinished(kind) if resume else None
+        self.earlier: Path | None = None  # the folder that is resumed
+        self._is_locked = False
+
+    def __enter__(self) -> "Output":
+        if place := self._place:
+            files.finish_swap(place, self.kind)
+            if not (place / self.kind.marker).exists():
+                self._require_free(place)  # it is locked once there is something to write
+            elif self._resume or self._force:
+                self._lock(place)
+                self.earlier = _latest(place, self.kind) if self._resume else None
+            else:
+                raise _exists(place)
+        return self
+
+    def _lock(self, place: Path) -> None:
+        self.enter_context(files.locked(place))
+        self._is_locked = True
+
+    def _require_free(self, place: Path) -> None:
+        for marker, noun in MARKERS.items():
+            if marker == self.kind.marker and (place / marker).exists():  # another process was quicker
+                raise _exists(place)
+            if (place / marker).exists() or (place / WHOLE / marker).exists():
+                raise VecformerError(
+                    f"{place} holds a {noun}, which this command does not replace. Choose another --out."
+                )
+        if place.is_file():
+            raise VecformerError(f"--out {place} is a file, where a folder is needed. Choose another path.")
+        files.require_writable_folder(place)
+        # An empty --out, as from a variable that is not set, arrives as the current folder.
+        if not is_vacant(place) and (place == Path() or not self._force):
+            beside = ", or add --force to write beside them" * (place != Path())
+            raise VecformerError(
+                f"{place.absolute()} has files in it and is not a {self.kind.noun}. "
+                f"Choose another --out{beside}."
+            )
+
+    def begin(
+        self,
+        create: Callable[[Path], object],
+        names: Iterable[PathLike],
+        inputs: Iterable[PathLike | None],
+        *words: str,
+    ) -> Path:
+        """The folder to work in, once the command has passed its checks.
+
+        Unless it is resumed, `create` writes its first files and its marker. `names` are the files to come,
+        and `words` name a new folder under runs/.
+        """
+        kind, place = self.kind, self._place or new_numbered(*words)
+        draft, inputs = place / DRAFT, list(inputs)
+        try:
+            replaced = [] if self.earlier == place else kind.files(place)
+        except VecformerError as error:
+            raise VecformerError(
+                f"{place / kind.marker} is damaged or not this vecformer's, so nothing says which files "
+                "--force may replace. Delete the folder, or choose another --out."
+            ) from error
+        names = list(names)
+        files.require_room(place, kind, names)
+        dropped = [] if self.earlier == draft else files.files_under(draft)
+        for path in (place, *replaced, *dropped, *(place / name for name in names)):
+            files.require_no_input(path, inputs)
+        if not self._is_locked:
+            self._lock(place)
+            self._require_free(place)
+        with files.naming_faults(place):
+            stale = [
+                place / WHOLE,
+                *(self.earlier or place).glob(f"{PARTIAL}*"),
+                *[draft] * (self.earlier != draft),
+            ]
+            for path in filter(Path.exists, stale):
+                shutil.rmtree(path)
+        if self.earlier == place:
+            return place
+
+        def end(fault: type[BaseException] | None, *_: object) -> None:
+            if not fault and draft.exists():
+                files.swap_in(place, kind)
+            elif fault and issubclass(fault, VecformerError) and not self.earlier:
+                shutil.rmtree(draft, ignore_errors=True)
+
+        self.push(end)
+        if not self.earlier:
+            create(draft)
+        if not replaced:
+            files.swap_in(place, kind)
+            return place
+        log.info("%s stays as it is until its replacement in %s is whole.", place, draft)
+        return draft
+
+
+def _exists(folder: Path) -> VecformerError:
+    return VecformerError(
+        f"{folder} already exists. Add --resume to continue it or --force to replace it, "
+        "or choose another --out."
+    )
 
 
 def label(*words: str) -> str:
@@ -122,15 +241,3 @@ def new_numbered(*words: str) -> Path:
         except FileExistsError:  # another process took that number just now
             if not path.is_dir():
                 raise
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keep other processes from writing here. The system frees the lock of a process that dies."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = filelock.FileLock(folder / LOCK).acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise VecformerError(f"Another process is writing {folder}. Wait for it, or stop it.") from error
-    with held:
-        yield

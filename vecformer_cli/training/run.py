@@ -16,11 +16,13 @@ from torch import Tensor
 from vecformer_cli.core import Task, VecformerError
 from vecformer_cli.datasets.base import Split
 from vecformer_cli.datasets.encoding import FeatureEncoding
+from vecformer_cli.datasets.in_memory import PLACEHOLDER
 from vecformer_cli.datasets.shifts import SHIFTED
 from vecformer_cli.datasets.splits import PARTS
+from vecformer_cli.files import FolderKind, finish_swap, head, naming_faults, write_bytes
 from vecformer_cli.training.calibration import Calibration
 from vecformer_cli.training.folders import (
-    DRAFT,
+    A_PAGE,
     FORMAT_VERSION,
     MANIFEST,
     PAGE,
@@ -28,35 +30,18 @@ from vecformer_cli.training.folders import (
     damaged,
     read_versioned,
     reading_saved,
+    resume_command,
 )
 from vecformer_cli.training.loop import Record
 from vecformer_cli.training.result import Attention, Result, Trace
-from vecformer_cli.training.storage import (
-    read_tensors,
-    write_atomically,
-    write_json,
-    write_tensors,
-)
+from vecformer_cli.training.storage import read_tensors, write_json, write_tensors
 
 SPLIT, ENCODING, CALIBRATION = (f"{name}.safetensors" for name in ("split", "encoding", "calibration"))
-DATA, EVENTS = "given-{}", "events.out.tfevents.*"  # data that came from memory, and TensorBoard's logs
+DATA = "given-{}"  # data that came from memory
 _ENCODING_TENSORS = ("node_divisors", "edge_divisors", "label_moments", "profile", "known_labels")
 CHECKPOINT, LOG, RESULT = "checkpoint.safetensors", "metrics.jsonl", "result.json"
 ATTENTION = "attention.json"
 _WEIGHTS = "weights-{}.safetensors"
-_OWN_FILES = (
-    MANIFEST,
-    SPLIT,
-    ENCODING,
-    CALIBRATION,
-    EVENTS,
-    CHECKPOINT,
-    LOG,
-    RESULT,
-    ATTENTION,
-    PAGE,
-    _WEIGHTS.format("*"),
-)
 
 Verb = Literal["pretrain", "finetune"]
 
@@ -86,6 +71,12 @@ class Manifest(BaseModel):
     started_from: str | None = None
     versions: dict[str, str] = Field(default_factory=_library_versions)
 
+    @property
+    def file_names(self) -> list[str]:
+        """Those that training writes, but for the data from memory and TensorBoard's logs."""
+        scoring = [CALIBRATION, ATTENTION] * (self.command == "finetune")
+        return [SPLIT, ENCODING, CHECKPOINT, LOG, *map(_WEIGHTS.format, self.stages), *scoring, RESULT]
+
 
 @dataclass(frozen=True)
 class Run:
@@ -94,6 +85,7 @@ class Run:
 
     @classmethod
     def open(cls, path: Path) -> Run:
+        finish_swap(path, A_RUN)
         if not path.exists():
             raise VecformerError(
                 f"There is no run at {path}. Give the folder that pretrain or finetune named."
@@ -117,10 +109,8 @@ class Run:
         encoding: FeatureEncoding,
         start: Run | None,
     ) -> Run:
-        """Replace the run at `path`, if any; other files there stay. `start` lends its finished stages."""
+        """In a folder that has no run. `start` lends its finished stages."""
         inherited = {stage: start.read_stage(stage) for stage in start.pretraining_stages} if start else {}
-        write_json(path / DRAFT, manifest.model_dump(mode="json"))
-        discard(path)
         run = cls(path, manifest)
         write_tensors(path / SPLIT, split if row_keys is None else {**split, "keys": row_keys})
         write_tensors(
@@ -130,7 +120,7 @@ class Run:
         )
         for stage, (weights, history) in inherited.items():
             run.finish_stage(stage, weights, history)
-        (path / DRAFT).replace(path / MANIFEST)
+        write_json(path / MANIFEST, manifest.model_dump(mode="json"))
         return run
 
     @property
@@ -139,7 +129,32 @@ class Run:
 
     @property
     def resume_command(self) -> str:
-        return f"vecformer {self.manifest.command} --resume --out {self.shell_path}"
+        return resume_command(self.manifest.command, self.path)
+
+    def places_of_data(self) -> dict[str, list[Path]]:
+        """Where the copy of each setting that came from memory may lie."""
+        return {
+            name: [
+                self.path / (DATA.format(name) + ending)
+                for ending in ((".npy", ".npz") if name == "features" else (".parquet",))
+            ]
+            for name, value in self.manifest.settings.get("dataset", {}).items()
+            if value == PLACEHOLDER
+        }
+
+    def saved_data(self) -> dict[str, Path]:
+        return {
+            name: path for name, paths in self.places_of_data().items() for path in paths if path.is_file()
+        }
+
+    def tensorboard_logs(self) -> list[Path]:
+        """Its own, known by their tags."""
+        if not self.manifest.settings.get("run", {}).get("tensorboard"):
+            return []
+        tags = [f"{stage}/seconds".encode() for stage in self.manifest.stages]
+        return [
+            path for path in self.path.glob("events.out.tfevents.*") if any(tag in head(path) for tag in tags)
+        ]
 
     @property
     def pretraining_stages(self) -> list[str]:
@@ -202,10 +217,10 @@ class Run:
 
     def restart_log(self, records: Iterable[Record]) -> None:
         """Drops the epochs that were run after the last checkpoint, since they will be run again."""
-        write_atomically(self.path / LOG, "".join(json.dumps(record) + "\n" for record in records).encode())
+        write_bytes(self.path / LOG, "".join(json.dumps(record) + "\n" for record in records).encode())
 
     def log(self, record: Record) -> None:
-        with (self.path / LOG).open("a") as file:
+        with naming_faults(self.path / LOG), (self.path / LOG).open("a") as file:
             file.write(json.dumps(record) + "\n")
 
     def write_result(self, result: Result) -> None:
@@ -217,7 +232,7 @@ class Run:
             return TypeAdapter(Result).validate_json((self.path / RESULT).read_bytes())
 
     def write_attention(self, attention: Attention) -> None:
-        write_atomically(self.path / ATTENTION, json.dumps(asdict(attention)).encode())
+        write_bytes(self.path / ATTENTION, json.dumps(asdict(attention)).encode())
 
     def attention(self) -> Attention | None:
         if not (self.path / ATTENTION).exists():
@@ -240,8 +255,10 @@ class Run:
             return read_tensors(self.path / name)
 
 
-def discard(path: Path) -> None:
-    """Delete a run's own files, the manifest first. Others stay."""
-    for pattern in _OWN_FILES:
-        for file in path.glob(pattern):
-            file.unlink()
+def _other_files(path: Path) -> list[Path]:
+    run = Run(path, read_versioned(path, MANIFEST, Manifest))
+    names = [*run.manifest.file_names, *[PAGE] * A_PAGE.recognises(path / PAGE)]
+    return [*(path / name for name in names), *run.saved_data().values(), *run.tensorboard_logs()]
+
+
+A_RUN = FolderKind("run", MANIFEST, lambda path: (path / RESULT).exists(), _other_files)

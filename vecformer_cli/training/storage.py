@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,28 +10,18 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from vecformer_cli.training.folders import UNFINISHED
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """The caller holds the folder's lock, so the temporary name is free."""
-    temporary = path.with_name(path.name + UNFINISHED)
-    with temporary.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    temporary.replace(path)
+from vecformer_cli.files import write_bytes
 
 
 def write_json(path: Path, content: object) -> None:
-    write_atomically(path, json.dumps(content, indent=2).encode() + b"\n")
+    write_bytes(path, json.dumps(content, indent=2).encode() + b"\n")
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: object = None) -> None:
     """A safetensors file, with `notes` as JSON and a checksum, which the format itself lacks."""
     copies = {name: value.detach().to("cpu", copy=True).contiguous() for name, value in tensors.items()}
     text = json.dumps(notes)
-    write_atomically(path, safetensors.torch.save(copies, {"notes": text, "sha256": _digest(copies, text)}))
+    write_bytes(path, safetensors.torch.save(copies, {"notes": text, "sha256": _digest(copies, text)}))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:

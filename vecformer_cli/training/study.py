@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import re
-import shlex
-from contextlib import suppress
-from itertools import product
+from collections.abc import Iterator
+from itertools import product, starmap
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
 from vecformer_cli.core import VecformerError
+from vecformer_cli.files import DRAFT, LOCK, FolderKind, files_under, head
 from vecformer_cli.models.budget import spell_budget
-from vecformer_cli.training import folders, trials
-from vecformer_cli.training import run as runs
-from vecformer_cli.training.folders import PAGE, STUDY
+from vecformer_cli.training import folders
+from vecformer_cli.training.folders import A_PAGE, PAGE, STUDY
 from vecformer_cli.training.result import Comparison
+from vecformer_cli.training.run import A_RUN
 from vecformer_cli.training.storage import write_json
+from vecformer_cli.training.trials import A_TUNING
 
 TUNING_SUFFIX = "-tuning"  # after a run's name: the folder of its trials
 RESULTS, CSV, MARKDOWN, LATEX = (f"results.{ending}" for ending in ("json", "csv", "md", "tex"))
+OPENINGS = {  # by which each table is told from a user's file of that name
+    RESULTS: rb'\{\s+"out": ',
+    CSV: rb"dataset,metric,",
+    MARKDOWN: rb"# .*\n\n\| .*\n\|---\|--:\|",
+    LATEX: rb"% Needs \\usepackage\{booktabs\} and ",
+}
 
 
 class Study(BaseModel):
@@ -36,10 +43,22 @@ class Study(BaseModel):
 
     @classmethod
     def open(cls, folder: Path) -> Study:
-        return folders.open_marked(folder, STUDY, cls, "compare")
+        return folders.open_marked(folder, A_COMPARISON, cls, "compare")
 
     def save(self, folder: Path) -> None:
         write_json(folder / STUDY, self.model_dump(mode="json"))
+
+    def parts(self) -> Iterator[tuple[str, FolderKind]]:
+        """The folders inside it, with those of seeds that a resumed comparison left out."""
+        given = [layer[key] for layer in self.layers for key in ("seed", "run.seed") if key in layer]
+        first = TypeAdapter(int).validate_python(given[-1] if given else 0)
+        planned = starmap(run_name, product(self.models, self.budgets, range(first, first + self.seeds)))
+        for name in sorted(
+            {*planned, *(name for name in self.memory_mb if re.fullmatch(r"[\w.+-]+-seed\d+", name))}
+        ):
+            yield name, A_RUN
+            if self.trials:
+                yield name + TUNING_SUFFIX, A_TUNING
 
 
 def run_name(model: str, budget: int | None, seed: int) -> str:
@@ -47,26 +66,19 @@ def run_name(model: str, budget: int | None, seed: int) -> str:
 
 
 def resume_command(folder: Path) -> str:
-    return f"vecformer compare --resume --out {shlex.quote(str(folder))}"
+    return folders.resume_command("compare", folder)
 
 
-def newest_unfinished() -> Path:
-    return folders.newest_unfinished(STUDY, lambda folder: Study.open(folder).finished)
+def _other_files(folder: Path) -> Iterator[Path]:
+    for name, kind in folders.read_versioned(folder, STUDY, Study).parts():
+        if not (part := folder / name).is_symlink():
+            yield from (*files_under(part / DRAFT), *kind.files(part), part / LOCK)
+    yield from (folder / name for name, opening in OPENINGS.items() if re.match(opening, head(folder / name)))
+    if A_PAGE.recognises(folder / PAGE):
+        yield folder / PAGE
 
 
-def discard(folder: Path) -> None:
-    """Delete a comparison's results and its own runs. Other runs in the folder stay."""
-    with suppress(VecformerError):  # none is here, or nothing says which runs were its own
-        study = Study.open(folder)
-        for model, budget in product(study.models, study.budgets):
-            prefix = run_name(model, budget, 0).removesuffix("0")
-            for path in folder.glob(f"{prefix}*"):
-                if path.name.removeprefix(prefix).isdecimal():
-                    runs.discard(path)
-                elif re.fullmatch(rf"\d+{TUNING_SUFFIX}", path.name.removeprefix(prefix)):
-                    trials.discard(path)
-    for name in (RESULTS, CSV, MARKDOWN, LATEX, PAGE):
-        (folder / name).unlink(missing_ok=True)
+A_COMPARISON = FolderKind("comparison", STUDY, lambda folder: Study.open(folder).finished, _other_files)
 
 
 def read_results(folder: Path) -> Comparison:

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from pathlib import Path
 
 from vecformer_cli.core import VecformerError
 from vecformer_cli.training.loop import Record
-from vecformer_cli.training.run import EVENTS
+from vecformer_cli.training.run import Run
 
 
 def require_tensorboard() -> None:
@@ -16,19 +15,17 @@ def require_tensorboard() -> None:
 
 
 @contextmanager
-def tensorboard_log(
-    folder: Path, is_on: bool, so_far: Iterable[Record]
-) -> Iterator[Callable[[Record], None]]:
+def tensorboard_log(run: Run, is_on: bool, so_far: Iterable[Record]) -> Iterator[Callable[[Record], None]]:
     """The log starts anew from `so_far`, so that no epoch of a resumed run shows twice."""
     if not is_on:
         yield lambda _: None
         return
     from torch.utils.tensorboard import SummaryWriter
 
-    for older in folder.glob(EVENTS):
+    for older in run.tensorboard_logs():
         older.unlink()
     # Absolute, as the writer would take a name such as s3:// for an address.
-    with SummaryWriter(str(folder.absolute()), flush_secs=5) as writer:
+    with SummaryWriter(str(run.path.absolute()), flush_secs=5) as writer:
 
         def write(record: Record) -> None:
             for name, value in record.items():
