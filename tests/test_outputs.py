@@ -154,7 +154,7 @@ def test_a_tunings_file_is_replaced_unless_it_is_edited_or_an_input(cli, graph):
 def test_data_from_memory_is_neither_confused_with_the_users_files_nor_replaced_as_an_input(cli):
     settings = {"label": "y", "model": "mlp", "out": "run", **TINY}
     interrupted(("finetune", 1), **in_memory(), **settings, tensorboard=True)
-    mine = plant("run", "given-nodes.csv", "given-edges.tsv", "events.out.tfevents.1")
+    mine = plant("run", "given-nodes.csv", "given-features.npz", "events.out.tfevents.1")
     experiments.finetune(out="run", resume=True)
     before = snapshot("run")
     with pytest.raises(VecformerError, match="an input"):

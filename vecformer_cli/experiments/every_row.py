@@ -23,7 +23,7 @@ def require_out(reading: Reading, out: PathLike | None, force: bool, kind: FileK
     if out:
         run = reading.run
         inputs = map(input_paths, (reading.plan.settings.dump(), run.manifest.settings))
-        require_writable(Path(out), force, *chain(*inputs, *run.places_of_data().values()), kind=kind)
+        require_writable(Path(out), force, *chain(*inputs, run.saved_data().values()), kind=kind)
 
 
 def on_every_row(reading: Reading) -> tuple[Job, Subset]:

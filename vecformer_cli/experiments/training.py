@@ -142,6 +142,7 @@ def _start(request: Request, output: Output, source: Path | None) -> tuple[Run, 
         for name, given in plan.files.items()
         if isinstance(given, InMemory) and not request.resume_command
     }
+    manifest.given_files = [stem + given.ending for stem, given in in_memory.items()]
 
     def create(folder: Path) -> None:
         for stem, given in in_memory.items():
@@ -150,7 +151,7 @@ def _start(request: Request, output: Output, source: Path | None) -> tuple[Run, 
 
     inputs = [request.config, source and source / folders.MANIFEST, *input_paths(manifest.settings)]
     words = Path(plan.data_name).stem, plan.model_name, "pretrain" * (request.verb == "pretrain")
-    names = [*manifest.file_names, *(stem + given.ending for stem, given in in_memory.items())]
+    names = [*manifest.file_names, *manifest.given_files]
     return Run(output.begin(create, names, inputs, *words), manifest), job
 
 

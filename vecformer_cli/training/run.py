@@ -16,7 +16,7 @@ from torch import Tensor
 from vecformer_cli.core import Task, VecformerError
 from vecformer_cli.datasets.base import Split
 from vecformer_cli.datasets.encoding import FeatureEncoding
-from vecformer_cli.datasets.in_memory import PLACEHOLDER
+from vecformer_cli.datasets.in_memory import FILES, PLACEHOLDER
 from vecformer_cli.datasets.shifts import SHIFTED
 from vecformer_cli.datasets.splits import PARTS
 from vecformer_cli.files import FolderKind, finish_swap, head, naming_faults, write_bytes
@@ -69,11 +69,12 @@ class Manifest(BaseModel):
     settings: dict[str, dict[str, Any]]
     data: DataSummary
     started_from: str | None = None
+    given_files: list[str] | None = None  # the copies of data from memory; the first runs did not list them
     versions: dict[str, str] = Field(default_factory=_library_versions)
 
     @property
     def file_names(self) -> list[str]:
-        """Those that training writes, but for the data from memory and TensorBoard's logs."""
+        """Those that training writes, but for the copies of data and TensorBoard's logs."""
         scoring = [CALIBRATION, ATTENTION] * (self.command == "finetune")
         return [SPLIT, ENCODING, CHECKPOINT, LOG, *map(_WEIGHTS.format, self.stages), *scoring, RESULT]
 
@@ -131,21 +132,20 @@ class Run:
     def resume_command(self) -> str:
         return resume_command(self.manifest.command, self.path)
 
-    def places_of_data(self) -> dict[str, list[Path]]:
-        """Where the copy of each setting that came from memory may lie."""
-        return {
-            name: [
-                self.path / (DATA.format(name) + ending)
-                for ending in ((".npy", ".npz") if name == "features" else (".parquet",))
-            ]
-            for name, value in self.manifest.settings.get("dataset", {}).items()
-            if value == PLACEHOLDER
-        }
-
     def saved_data(self) -> dict[str, Path]:
-        return {
-            name: path for name, paths in self.places_of_data().items() for path in paths if path.is_file()
-        }
+        """The copy of each setting that came from memory."""
+        listed, copies = self.manifest.given_files, {}
+        for name, value in self.manifest.settings.get("dataset", {}).items():
+            for ending in (".npy", ".npz") if name == "features" else (".parquet",):
+                path = self.path / (DATA.format(name) + ending)
+                if (
+                    name in FILES
+                    and value == PLACEHOLDER
+                    and path.is_file()
+                    and (listed is None or path.name in listed)
+                ):
+                    copies[name] = path
+        return copies
 
     def tensorboard_logs(self) -> list[Path]:
         """Its own, known by their tags."""
