@@ -147,7 +147,7 @@ def _start(request: Request, output: Output, source: Path | None) -> tuple[Run, 
     def create(folder: Path) -> None:
         for stem, given in in_memory.items():
             given.save(folder / stem)
-        Run.create(folder, manifest, job.split, job.row_keys, job.encoding, parent.run if parent else None)
+        Run.create(folder, manifest, job.split, job.identity, job.encoding, parent.run if parent else None)
 
     inputs = [request.config, source and source / folders.MANIFEST, *input_paths(manifest.settings)]
     words = Path(plan.data_name).stem, plan.model_name, "pretrain" * (request.verb == "pretrain")
@@ -193,10 +193,11 @@ def require_same_settings(run: Run, plan: Plan, *, but: str = "") -> None:
 def _resume(request: Request, output: Output, run: Run, source: Path | None) -> tuple[Run, Job]:
     plan = _plan_to_resume(request, run, source)
     machine = Machine(request.device, plan.run.precision)
-    dataset = plan.load_dataset(choose_data_dir(request.data_dir, run))
+    dataset = plan.load_dataset(choose_data_dir(request.data_dir, run), run.manifest.data.task)
     plan.settings.check_all_used(plan.model_name)
     require_same_settings(run, plan)  # now with those of the dataset
     require_same_data(run, dataset)
+    dataset = replace(dataset, task=run.manifest.data.task)
     output.begin(lambda _: None, [], [request.config, *input_paths(plan.settings.dump())])
     return run, Job(plan, dataset, run.split(), run.encoding(), machine)
 

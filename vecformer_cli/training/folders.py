@@ -18,7 +18,7 @@ from vecformer_cli.files import DRAFT, LOCK, PARTIAL, WHOLE, FileKind, FolderKin
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUNS = Path("runs")
 MANIFEST, STUDY, TUNING = "run.json", "comparison.json", "tuning.json"
 MARKERS = {MANIFEST: "run", STUDY: "comparison", TUNING: "tuning"}
