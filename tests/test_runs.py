@@ -190,7 +190,7 @@ def test_data_that_does_not_fit_the_run_is_refused(cli, run):
     np.savez("more-classes.npz", **generated_arrays(classes=5))
     for command in (["evaluate", run], ["finetune", "--from", run]):
         assert "12 features per node, but this data has 13" in cli.error(*command, "--dataset", "wider.npz")
-    assert "same labels" in cli.error("evaluate", run, "--dataset", "more-classes.npz")
+    assert "none of the run's classes" in cli.error("evaluate", run, "--dataset", "more-classes.npz")
 
 
 def test_a_loss_that_turns_nan_stops_the_run_and_keeps_its_pretraining(cli, graph):
