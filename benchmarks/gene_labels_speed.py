@@ -1,5 +1,7 @@
 """`vecformer_vcc.labels` beside hpdex and illico, on generated screens in memory.
 
+The ratio is that of the default, calibrated p-values. `normal` is the test that the other two run.
+
 pip install -e '.[bench]' && python benchmarks/gene_labels_speed.py
 """
 
@@ -24,6 +26,7 @@ CASES = [
 ]
 TOOLS: dict[str, Callable[[anndata.AnnData, int], object]] = {
     "vecformer": lambda screen, threads: vecformer_vcc.labels(screen, threads=threads),
+    "normal": lambda screen, threads: vecformer_vcc.labels(screen, threads=threads, p_values="normal"),
     "hpdex": lambda screen, threads: hpdex.parallel_differential_expression(
         screen, COLUMN, CONTROL, threads=threads, show_progress=False
     ),

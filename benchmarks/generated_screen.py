@@ -3,6 +3,8 @@
 python benchmarks/generated_screen.py screen.h5ad
 """
 
+import errno
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,8 @@ import pandas as pd
 import scipy.sparse as sp
 import typer
 from scipy.optimize import brentq
+
+from vecformer_cli.files import writing
 
 PROGRAMS, CELLS_PER_BLOCK = 20, 2000
 
@@ -57,12 +61,17 @@ class GeneratedScreen:
         return anndata.AnnData(sp.vstack(list(self.blocks())), self.obs, self.var)
 
     def write(self, path: Path) -> None:
-        anndata.AnnData(obs=self.obs, var=self.var).write_h5ad(path)
-        blocks = self.blocks()
-        with h5py.File(path, "a") as file:
-            anndata.io.write_elem(file, "X", next(blocks), dataset_kwargs={"indptr_dtype": "int64"})
-            for block in blocks:
-                anndata.io.sparse_dataset(file["X"]).append(block)
+        # HDF5 crashes on a full disk. A value takes 8 bytes, and the rest is a margin.
+        needed = (10 * self.density * self.genes + 100) * self.cells + 100 * self.genes + 1e6
+        with writing(path) as partial:
+            if shutil.disk_usage(partial.parent).free < needed:
+                raise OSError(errno.ENOSPC, f"The screen needs {needed / 1e6:,.0f} MB of room", str(path))
+            anndata.AnnData(obs=self.obs, var=self.var).write_h5ad(partial)
+            blocks = self.blocks()
+            with h5py.File(partial, "a") as file:
+                anndata.io.write_elem(file, "X", next(blocks), dataset_kwargs={"indptr_dtype": "int64"})
+                for block in blocks:
+                    anndata.io.sparse_dataset(file["X"]).append(block)
 
 
 def main(out: Path, cells: int = GeneratedScreen.cells, genes: int = GeneratedScreen.genes) -> None:

@@ -24,10 +24,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 REPOSITORY = Path(__file__).parent.parent
-BENCHMARK_FILES = Path(
-    os.environ.get("VECFORMER_DATA") or REPOSITORY.parent / "shared" / "datasets"
-).absolute()
-REAL_SCREENS = Path(os.environ.get("VECFORMER_SCREENS") or BENCHMARK_FILES.with_name("perturbseq")).absolute()
+# Read now, as tests change the environment and the working folder.
+FOLDERS = {
+    name: Path(os.environ[name]).absolute()
+    for name in ("VECFORMER_DATA", "VECFORMER_SCREENS")
+    if os.environ.get(name)
+}
 PROGRAM = (sys.executable, "-m", "vecformer_cli")
 SMALL = ("--hidden", 16, "--codes", "8x6", "--tokens", "4x3", "--pretrain-epochs", 3, "--epochs", 5)
 
@@ -39,11 +41,18 @@ def device(request):
     return torch.device(request.param)
 
 
+def files_in(variable, pattern, what):
+    """Skips if the variable is not set, and fails if its folder lacks the files."""
+    if variable not in FOLDERS:
+        pytest.skip(f"set {variable} to a folder of {what}")
+    if not (found := sorted(FOLDERS[variable].glob(pattern))):
+        pytest.fail(f"{variable} names {FOLDERS[variable]}, which has none of {what}")
+    return found
+
+
 @pytest.fixture
 def data_dir():
-    if not BENCHMARK_FILES.is_dir():
-        pytest.skip("set VECFORMER_DATA to a folder of the benchmarks' files")
-    return BENCHMARK_FILES
+    return files_in("VECFORMER_DATA", "*", "the benchmarks' files")[0].parent
 
 
 NODES_ONLY = {"goat", "vqgraph", "eerm", "srgnn"}
@@ -208,9 +217,7 @@ def parts(register):
 
 @pytest.fixture
 def real_screens():
-    if not REAL_SCREENS.is_dir():
-        pytest.skip("set VECFORMER_SCREENS to a folder of real screens")
-    return sorted(REAL_SCREENS.glob("*.h5ad"))
+    return files_in("VECFORMER_SCREENS", "*.h5ad", "the real screens")
 
 
 @pytest.fixture(autouse=True)

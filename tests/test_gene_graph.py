@@ -40,10 +40,11 @@ def test_bare_command_writes_a_file_that_scanpy_opens(cli):
     assert outcome.code == 0 and "bundled" in outcome.stderr
     genes = scanpy.read_h5ad("runs/001-ishikawa-genes/genes.h5ad")
     assert (genes.shape, genes.varm["pca"].shape) == ((23, 103), (103, 102))
-    assert {name: genes.uns["vecformer"][name] for name in ("format_version", "k", "values")} == {
+    assert {name: genes.uns["vecformer"][name] for name in ("format_version", "k", "values", "p_values")} == {
         "format_version": 1,
         "k": 20,
         "values": "log",
+        "p_values": "calibrated",
     }
     for name in ("p_value", "fdr", "log2_fold_change"):
         assert np.array_equal(genes.layers[name].ravel(), vcc.labels()[name])
@@ -249,7 +250,7 @@ def test_predict_unseen_targets_and_pairs(cli, genes, built, graph):
     cli.json("finetune", "--dataset", genes, *SMALL, "--out", "run")
     cli.json("vcc", "predict", "run", "--targets", "G20, g21+G29,HIDDEN", "--out", "genes.csv")
     table = pd.read_csv("genes.csv")
-    assert list(table) == ["target", "feature", "rank", "probability"]
+    assert list(table) == ["target", "feature", "rank", "probability", "trained_on"]
     by_target = dict(list(table.groupby("target")))
     assert all(set(rows["feature"]) == set(built.var_names) for rows in by_target.values())
     assert all(rows["probability"].is_monotonic_decreasing for rows in by_target.values())

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from functools import partial
 from pathlib import Path
 
 import anndata
@@ -22,6 +23,7 @@ from vecformer_vcc.screen import BUNDLED
 from vecformer_cli.core import VecformerError
 
 NUMBERS = ["p_value", "fdr", "log2_fold_change"]
+as_in_scipy = partial(vcc.labels, p_values="normal")
 
 
 @pytest.fixture
@@ -51,13 +53,13 @@ def test_real_screens_equal_scipy(real_screens):
     for path in real_screens:
         screen = anndata.read_h5ad(path)
         is_counts = (screen.X.data % 1 == 0).all()
-        assert_equals_scipy(vcc.labels(path), log_normalised(screen) if is_counts else screen)
+        assert_equals_scipy(as_in_scipy(path), log_normalised(screen) if is_counts else screen)
 
 
 def test_bundled_screen_equals_scipy_and_pdex():
     from pdex import pdex
 
-    screen, table = anndata.read_h5ad(BUNDLED), vcc.labels()
+    screen, table = anndata.read_h5ad(BUNDLED), as_in_scipy()
     assert (screen.shape, (table["fdr"] < 0.05).sum()) == ((14_945, 103), 303)
     assert_equals_scipy(table, screen)
     screen.X = screen.X.astype(np.float64)
@@ -82,7 +84,7 @@ def test_heavy_ties_equal_scipy(seed, sizes, levels, density, step, form):
     )
     x[:, 0], x[:, 1] = 0, 2.5
     screen = anndata.AnnData(form(x), pd.DataFrame({"target_gene": label}, np.arange(len(x)).astype(str)))
-    assert_equals_scipy(vcc.labels(screen, values="log", min_cells=1), screen)
+    assert_equals_scipy(as_in_scipy(screen, values="log", min_cells=1), screen)
 
 
 def with_stored_zeros(x):
@@ -120,7 +122,7 @@ def test_every_storage_in_many_blocks_on_disk(screen, form, place, tmp_path, mon
     screen.X = form(screen.X)
     screen.write_h5ad(path := tmp_path / "screen.h5ad", compression="gzip")
     source = {"memory": screen, "file": path, "backed": anndata.read_h5ad(path, backed="r")}[place]
-    assert_equals_scipy(vcc.labels(source, threads=3), expected)
+    assert_equals_scipy(as_in_scipy(source, threads=3), expected)
 
 
 def test_offsets_past_32_bits(screen, tmp_path):
@@ -159,7 +161,7 @@ def test_the_input_is_never_changed(cli, screen):
 @pytest.mark.parametrize("out", ["tests.csv", "tests.tsv.gz", "tests.parquet"])
 def test_labels_command(cli, screen, out):
     screen.write_h5ad("screen.h5ad")
-    arguments = ("vcc", "labels", "--input", "screen.h5ad", "--out", out)
+    arguments = ("vcc", "labels", "--input", "screen.h5ad", "--p-values", "normal", "--out", out)
     assert "raw counts" in cli(*arguments).stderr
     read = {"csv": pd.read_csv, "gz": pd.read_table, "parquet": pd.read_parquet}[out.split(".")[-1]]
     assert list(read(out)) == ["target", "feature", *NUMBERS]
@@ -209,14 +211,14 @@ def test_blank_labels_and_tiny_groups_are_as_if_absent(screen, notes):
 def test_empty_cells_are_zeros(screen):
     screen.X = screen.X.toarray() * (np.arange(screen.n_obs) % 9 > 0)[:, None].astype(np.float32)
     with pytest.warns(UserWarning, match="zero counts"):
-        assert_equals_scipy(vcc.labels(screen), log_normalised(screen))
+        assert_equals_scipy(as_in_scipy(screen), log_normalised(screen))
 
 
 def test_counts_or_logs(screen, notes):
     logs = log_normalised(screen)
     assert_frame_equal(vcc.labels(logs), vcc.labels(screen))
     assert "log-normalised" in notes.text and "raw counts" in notes.text
-    assert_equals_scipy(vcc.labels(screen, values="log"), screen)
+    assert_equals_scipy(as_in_scipy(screen, values="log"), screen)
     base_2 = logs.copy()
     base_2.X, base_2.uns["log1p"] = logs.X.astype(np.float64) / np.log(2), {"base": 2}
     assert_same_numbers(vcc.labels(base_2), vcc.labels(logs))
@@ -240,7 +242,17 @@ def test_scaled_values_are_refused_and_raw_is_only_read_when_named(cli, screen):
 def test_mixed_cell_lines_stop(cli, screen, column):
     screen.obs[column] = np.where(np.arange(screen.n_obs) % 3, "K562", "RPE1")
     screen.write_h5ad("mixed.h5ad")
-    arguments = ("vcc", "labels", "--input", "mixed.h5ad", "--force", "--out", "tests.parquet")
+    arguments = (
+        "vcc",
+        "labels",
+        "--input",
+        "mixed.h5ad",
+        "--p-values",
+        "normal",
+        "--force",
+        "--out",
+        "tests.parquet",
+    )
     assert all(word in cli.error(*arguments) for word in ("K562, RPE1", "--where", "--pool"))
     assert "K562, RPE1" in cli.error(*arguments, "--where", f"{column}=HeLa")
     cli.json(*arguments, "--where", f"{column}=k562")
@@ -294,7 +306,7 @@ def test_guides_and_antibodies_are_no_genes(screen, form):
         "CRISPR Guide Capture",
         "Gene Expression",
     ]
-    assert_equals_scipy(vcc.labels(screen), log_normalised(screen[:, [*range(1, 10), 11]]))
+    assert_equals_scipy(as_in_scipy(screen), log_normalised(screen[:, [*range(1, 10), 11]]))
 
 
 def test_punctuation_tells_cell_types_and_numbers_apart(screen):

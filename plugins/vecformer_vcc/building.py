@@ -10,15 +10,24 @@ import numpy as np
 import pandas as pd
 
 from vecformer_cli.core import VecformerError, plugin_log, some_of
-from vecformer_cli.files import PathLike, require_writable
+from vecformer_cli.files import PathLike, reading, require_writable
 from vecformer_vcc import coexpression
 from vecformer_vcc.cells import CONTROL
 from vecformer_vcc.controls import Controls
-from vecformer_vcc.differential import Design, Tests, run_tests
-from vecformer_vcc.gene_graph import FORMAT_VERSION, GRAPH, SETTINGS, calls, write_gene_graph
+from vecformer_vcc.differential import Design, Tests, report_power, run_tests
+from vecformer_vcc.gene_graph import (
+    ANY_GUIDES,
+    FORMAT_VERSION,
+    GRAPH,
+    SETTINGS,
+    calls,
+    finder_of,
+    is_gene_graph,
+    write_gene_graph,
+)
 from vecformer_vcc.network import read_network
-from vecformer_vcc.options import GraphOptions, checked
-from vecformer_vcc.screen import Source, open_screen
+from vecformer_vcc.options import GraphOptions, checked, require_out_for
+from vecformer_vcc.screen import Source, file_of, open_screen
 
 log = plugin_log(__name__)
 
@@ -39,11 +48,11 @@ def build_graph(
     `graph` is a table of gene pairs to use in place of the co-expression graph.
     """
     chosen = checked(GraphOptions, options)
-    if out:
-        if Path(out).suffix.lower() != ".h5ad":
-            raise VecformerError(f"--out {out} must end in .h5ad. Rename it.")
-        inputs = (getattr(adata, "filename", adata), None if isinstance(graph, pd.DataFrame) else graph)
-        require_writable(Path(out), force, *inputs)
+    if graph is not None and "k" in chosen.model_fields_set:
+        raise VecformerError("--k shapes the co-expression graph, which --graph replaces. Leave one out.")
+    require_out_for(force, out)
+    if out is not None:
+        _check_out(Path(out), force, file_of(adata), None if isinstance(graph, pd.DataFrame) else graph)
     with open_screen(adata, chosen.layer) as screen:
         design = Design.of(screen, chosen)
         if not 2 <= len(design.genes) <= MOST_GENES:
@@ -53,28 +62,42 @@ def build_graph(
         network = None if graph is None else read_network(graph, design.finder)
         controls = Controls(design.groups, len(design.genes), chosen.graph_cells)
         tests = run_tests(design, chosen, controls.gather)
+    if tests.fdr.min() >= chosen.fdr and (lack := design.lack_of_cells(chosen.fdr)):
+        raise VecformerError(f"No gene is called, so there is nothing to learn. {lack}")
+    report_power(design, tests, chosen.fdr)
     result = _labelled(design, tests, chosen)
     _add_gene_features(result, controls.expression, chosen, network)
-    if out:
+    if out is not None:
         write_gene_graph(result, Path(out))
     return result
 
 
+def _check_out(out: Path, force: bool, *inputs: PathLike | None) -> None:
+    if out.suffix.lower() != ".h5ad":
+        raise VecformerError(f"--out {out} must end in .h5ad. Rename it.")
+    require_writable(out, force, *inputs)
+    with reading(out, "Delete it, or choose another --out."):
+        if out.exists() and not is_gene_graph(out):
+            raise VecformerError(
+                f"{out} is no gene graph, so --force does not replace it. Choose another --out."
+            )
+
+
 def _labelled(design: Design, tests: Tests, options: GraphOptions) -> anndata.AnnData:
     groups = design.groups
-    measured = [bool(design.finder.targets(name)) for name in groups.perturbations]
     settings = options.model_dump(exclude={"threads"}, exclude_none=True) | {
         **{"format_version": FORMAT_VERSION, "vecformer": version("vecformer"), "input": design.screen.name},
         **{"target_column": groups.column, "control": groups.controls, "values": tests.values},
-        **{"control_cells": groups.sizes[CONTROL], "where": json.dumps(options.where)},
+        **{"control_cells": groups.sizes[CONTROL], "where": json.dumps(options.where), ANY_GUIDES: True},
     }
     result = anndata.AnnData(
         tests.mean[1:].astype(np.float32),
-        pd.DataFrame({"cells": groups.sizes[1:], "target_measured": measured}, groups.perturbations),
+        pd.DataFrame({"cells": groups.sizes[1:]}, groups.perturbations),
         design.genes.assign(control_mean=tests.mean[CONTROL]),
         {SETTINGS: settings},
         layers={"p_value": tests.p_value, "fdr": tests.fdr, "log2_fold_change": tests.log2_fold_change},
     )
+    result.obs["target_measured"] = finder_of(result).mark_targets(result.obs_names).any(1)
     result.obs["de_genes"] = calls(result).sum(1)
     if unmeasured := result.obs_names[~result.obs["target_measured"]].tolist():
         log.info(

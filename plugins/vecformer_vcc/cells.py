@@ -16,8 +16,8 @@ log = plugin_log(__name__)
 TARGET_COLUMNS = ("target_gene", "perturbation", "condition")  # the challenge's, scPerturb's and GEARS's
 CONTROLS = ("nontargeting", "control", "ctrl", "nt", "ntc", "nontargetingcontrol")
 BLANKS = ("", "-", "*", "nan", "na", "n/a", "<na>", "none", "null", "unassigned")
-CONTEXT_COLUMNS = r"cell(line|type)s?(name|id)?|context"
 FEW_CELLS = 20
+NO_PSEUDOBULK = "If the rows are pseudobulk, which is sums or means of cells, give the single cells instead."
 CONTROL, LEFT_OUT = 0, -1
 
 
@@ -30,7 +30,7 @@ class Groups:
     controls: list[str]
 
 
-def _as_labels(column: pd.Series) -> pd.Categorical:
+def as_labels(column: pd.Series) -> pd.Categorical:
     """Text without the spaces around it. A missing value is the empty text."""
     codes, values = pd.factorize(column)
     texts = [f"{value:.15g}" if isinstance(value, float) else str(value).strip() for value in values]
@@ -50,7 +50,7 @@ def _column_named(obs: pd.DataFrame, name: str, flag: str) -> str:
 def _select(obs: pd.DataFrame, where: dict[str, list[str]]) -> np.ndarray:
     kept = np.ones(len(obs), bool)
     for name, wanted in where.items():
-        labels = _as_labels(obs[_column_named(obs, name, "--where")])
+        labels = as_labels(obs[_column_named(obs, name, "--where")])
         chosen = []
         for value in map(str.strip, wanted):
             same = [own for own in labels.categories if own.casefold() == value.casefold()]
@@ -65,21 +65,6 @@ def _select(obs: pd.DataFrame, where: dict[str, list[str]]) -> np.ndarray:
             "No cell meets all of --where. Loosen it." if where else "The screen has no cells."
         )
     return kept
-
-
-def _require_one_context(obs: pd.DataFrame, kept: np.ndarray, options: LabelOptions, target: str) -> None:
-    for name in obs:
-        if not options.pool and name != target and re.fullmatch(CONTEXT_COLUMNS, plain(name)):
-            present = _as_labels(obs[name][kept]).categories
-            kinds = list(
-                {kind.casefold(): kind for kind in present if kind.casefold() not in BLANKS}.values()
-            )
-            if len(kinds) > 1:
-                raise VecformerError(
-                    f"The cells are of several kinds in '{name}': {some_of(kinds)}. Tested together, their "
-                    f"differences would pass for effects. Choose one with --where '{name}={kinds[0]}', "
-                    "or add --pool."
-                )
 
 
 def _loose(label: str) -> str:
@@ -110,7 +95,7 @@ def _find_labels(
             f"perturbations by --target-column. Their columns: {some_of(obs, 50)}."
         )
     for column in columns:
-        labels = _as_labels(obs[column][kept])
+        labels = as_labels(obs[column][kept])
         controls = _control_labels(labels, options.control, genes)
         if not options.control and len(set(map(plain, controls))) > 1:
             raise VecformerError(
@@ -119,7 +104,7 @@ def _find_labels(
             )
         if controls:
             return column, labels, controls
-    by_count = _as_labels(obs[columns[0]][kept]).value_counts().sort_values(ascending=False, kind="stable")
+    by_count = as_labels(obs[columns[0]][kept]).value_counts().sort_values(ascending=False, kind="stable")
     wanted = " or ".join(f"'{label}'" for label in options.control) or "non-targeting, control or ctrl"
     raise VecformerError(
         f"No cell is labelled {wanted} in '{columns[0]}'. Name the controls with --control, or another "
@@ -166,7 +151,6 @@ def group_cells(obs: pd.DataFrame, genes: GeneFinder, options: LabelOptions) -> 
 
     of_cell = np.full(len(obs), LEFT_OUT, np.int32)
     of_cell[kept] = np.array([group.get(label, LEFT_OUT) for label in counts])[labels.codes]
-    _require_one_context(obs, of_cell != LEFT_OUT, options, column)
     groups = Groups(of_cell, tested, np.bincount(of_cell[of_cell != LEFT_OUT]), column, controls)
     _report(groups, size, unlabelled, options.min_cells)
     return groups
@@ -177,7 +161,7 @@ def _report(groups: Groups, size: dict[str, int], unlabelled: int, min_cells: in
         lacking = "the controls have fewer than" if groups.perturbations else "no perturbation has"
         raise VecformerError(
             f"In '{groups.column}', {lacking} {min_cells} cells. Check --target-column, --where and "
-            "--min-cells."
+            f"--min-cells. {NO_PSEUDOBULK}"
         )
     log.info(
         "%s perturbations in '%s', against %s control cells (%s).",
@@ -192,4 +176,6 @@ def _report(groups: Groups, size: dict[str, int], unlabelled: int, min_cells: in
         log.warning("Leaving out those with fewer than %d cells (--min-cells): %s.", min_cells, some_of(tiny))
     tested = zip([groups.controls[0], *groups.perturbations], groups.sizes, strict=True)
     if few := [name for name, cells in tested if cells < FEW_CELLS]:
-        log.warning("With fewer than %d cells, these have rough p-values: %s.", FEW_CELLS, some_of(few))
+        log.warning(
+            "With fewer than %d cells, these show only their strongest effects: %s.", FEW_CELLS, some_of(few)
+        )

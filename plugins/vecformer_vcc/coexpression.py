@@ -3,8 +3,8 @@
 from itertools import combinations_with_replacement
 
 import numpy as np
-import scanpy
 import scipy.sparse as sp
+from sklearn.decomposition import PCA
 from sklearn.utils.extmath import randomized_svd
 
 from vecformer_vcc.progress import in_threads
@@ -15,15 +15,17 @@ EXACT_SVD_OPERATIONS = 1e10  # a larger matrix gets the randomised one
 
 
 def principal_components(expression: np.ndarray, components: int) -> np.ndarray:
-    """Genes are the samples, and cells the variables."""
+    """Genes are the samples, and cells the variables.
+
+    It is what scanpy runs, whose import fails where numba has no folder to write to.
+    """
     is_small = expression.size * min(expression.shape) <= EXACT_SVD_OPERATIONS
     with np.errstate(invalid="ignore"):  # the share of no variance, if all genes are alike
-        return scanpy.pp.pca(
-            expression,
+        return PCA(
             min(components, len(expression) - 1, expression.shape[1]),
             svd_solver="full" if is_small else "randomized",
             random_state=0,
-        )
+        ).fit_transform(expression)
 
 
 def standardise_in_place(expression: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

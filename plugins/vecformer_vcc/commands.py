@@ -10,7 +10,7 @@ import vecformer_vcc as vcc
 from vecformer_cli.commands.console import note, print_file, print_json, stdout
 from vecformer_cli.commands.options import RUN, AsJson, ForceFile, Gpu, OutFile, option, with_flags
 from vecformer_cli.core import VecformerError, some_of
-from vecformer_cli.files import require_writable
+from vecformer_cli.files import PathLike, require_writable
 
 CELLS, TESTS, GRAPH = "Cells", "Tests", "Graph"
 
@@ -35,12 +35,16 @@ class ScreenFlags:
     where: Annotated[
         list[str] | None, option(CELLS, "Keep these cells; may repeat.", metavar="COL=VALUE")
     ] = None
-    pool: Annotated[bool, option(CELLS, "Test several cell lines or types together.", "--pool")] = False
+    pool: Annotated[bool, option(CELLS, "Test several kinds of cells together.", "--pool")] = False
     layer: Annotated[str | None, option(CELLS, "Read this layer, or raw, in place of X.", metavar="NAME")] = (
         None
     )
     values: Annotated[str | None, option(CELLS, "What the matrix holds.", metavar="auto|counts|log")] = None
     min_cells: Annotated[int | None, option(TESTS, "Leave out smaller groups. Default: 3.")] = None
+    p_values: Annotated[
+        str | None,
+        option(TESTS, "normal is as in SciPy and pdex. Default: calibrated.", metavar="calibrated|normal"),
+    ] = None
     correction: Annotated[
         str | None, option(TESTS, "Benjamini-Hochberg's scope.", metavar="perturbation|global")
     ] = None
@@ -64,12 +68,14 @@ def _in_new_folder(source: Path | None, name: str) -> Path:
     return new_numbered(source.stem if source else "ishikawa", Path(name).stem) / name
 
 
-def _check_table_out(out: Path | None, force: bool, source: Path | None) -> None:
+def _check_table_out(out: Path | None, force: bool, *inputs: PathLike | None) -> None:
     from vecformer_cli.tables import require_table_format
+    from vecformer_vcc.options import require_out_for
 
+    require_out_for(force, out)
     if out:
         require_table_format(out)
-        require_writable(out, force, source)
+        require_writable(out, force, *inputs)
 
 
 @app.command()
@@ -109,8 +115,9 @@ def labels(
 ) -> None:
     """Test every perturbation against the controls, and write the results as CSV or Parquet."""
     from vecformer_cli.tables import write_table
+    from vecformer_vcc.screen import file_of
 
-    _check_table_out(out, force, flags.source)
+    _check_table_out(out, force, file_of(flags.source))
     tests = vcc.labels(flags.source, **flags.options())
     write_table(tests, out := out or _in_new_folder(flags.source, "labels.csv"))
     summary = {
@@ -130,7 +137,7 @@ def labels(
 @app.command()
 def predict(
     run: Annotated[Path, typer.Argument(help="A run that was trained on a gene graph.")],
-    targets: Annotated[str, typer.Option(help="Genes to perturb; A+B is a pair.", metavar="A,B")],
+    targets: Annotated[list[str], typer.Option(help="Genes to perturb; A+B is a pair.", metavar="A,B")],
     dataset: Annotated[
         Path | None, typer.Option(help="The gene graph, if it has moved.", metavar="FILE")
     ] = None,
@@ -146,7 +153,7 @@ def predict(
     from vecformer_cli.tables import write_table
 
     _check_table_out(out, force, dataset)
-    ranked = vcc.predict(run, targets, dataset=dataset, allow_unmeasured=allow_unmeasured, gpu=gpu)
+    ranked = vcc.predict(run, ",".join(targets), dataset=dataset, allow_unmeasured=allow_unmeasured, gpu=gpu)
     write_table(ranked, out := out or _in_new_folder(run, "predicted.csv"))
     top = ranked[ranked["rank"] <= 10].groupby("target", sort=False)["feature"].agg(list).to_dict()
     text = "\n".join(f"{target}: {some_of(genes)}, ..." for target, genes in top.items())
@@ -158,16 +165,19 @@ def score(
     predicted: Annotated[Path, typer.Option(help="What predict wrote, or a table of tests.", metavar="FILE")],
     truth: Annotated[Path, typer.Option(help="A table of tests, or a gene graph.", metavar="FILE")],
     fdr: Fdr = None,
+    include_trained: Annotated[
+        bool, typer.Option("--include-trained", help="Also score the targets that the run was trained on.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Score predicted genes against the true ones. Two tables of tests are scored as cell-eval does."""
     from vecformer_cli.reports.scores import score_cells, table
 
-    card = vcc.score(predicted, truth, fdr=fdr)
+    card = vcc.score(predicted, truth, fdr=fdr, include_trained=include_trained)
     if as_json:
         print_json(asdict(card))
     else:
         title = f"mean of {len(card.per_perturbation):,}"
         stdout.print(table(*score_cells(title, {"predicted": card.metrics, **card.rules})))
-        stdout.out("\nFor each perturbation, the rules count the calls of the truth's other ones.")
+        stdout.out("\nFor each perturbation, the rules count the calls of the truth's other targets.")
     note("Next: vecformer compare --dataset GENES.h5ad")

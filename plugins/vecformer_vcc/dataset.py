@@ -10,11 +10,13 @@ import pandas as pd
 import scipy.sparse as sp
 import torch
 
-from vecformer_cli.core import Options, Task, VecformerError
+from vecformer_cli.core import Options, Task, VecformerError, plugin_log
 from vecformer_cli.datasets.base import Dataset, Opener
 from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.splits import random_split
 from vecformer_cli.files import reading
+
+log = plugin_log(__name__)
 
 FEWEST_PERTURBATIONS = 3
 FEWEST_WITHOUT_FOLDS, FOLDS = 100, 5
@@ -50,14 +52,14 @@ class GeneGraphOpener(Opener):
     def load(self, seed: int) -> Dataset:
         # Not at the top: every opener is imported to ask whether it claims a path.
         from vecformer_vcc.features import RULES, GeneFeatures
-        from vecformer_vcc.gene_graph import FIX, GRAPH, calls, read_gene_graph
-        from vecformer_vcc.genes import GeneFinder
+        from vecformer_vcc.gene_graph import FIX, GRAPH, calls, finder_of, read_gene_graph
+        from vecformer_vcc.guides import TargetFinder
         from vecformer_vcc.metrics import log_likelihood, per_group
         from vecformer_vcc.set_scores import SCORES
 
         genes, paper = read_gene_graph(Path(self.name)), self.options.features == "paper"
         with reading(self.name, FIX):
-            finder = GeneFinder(genes.var)
+            finder = finder_of(genes)
             is_target = finder.mark_targets(genes.obs_names)
             # Two guides against one gene must not fall on two sides of a split.
             keys = np.array(list(map(finder.target_key, genes.obs_names)), object)
@@ -74,7 +76,17 @@ class GeneGraphOpener(Opener):
                 if paper
                 else torch.tensor(genes.varm["correlation_factors"], dtype=torch.float32),
             )
-        count = len(graph.origin.unique())
+        origin = graph.origin
+        if not isinstance(finder, TargetFinder):
+            targets = pd.Series(map(TargetFinder(genes.var, genes.obs_names).target_key, genes.obs_names))
+            if FEWEST_PERTURBATIONS <= targets.nunique() < len(origin.unique()):
+                origin = torch.from_numpy(pd.factorize(targets)[0])
+                log.warning(
+                    "In %s, which an earlier version made, only the random split keeps the guides against "
+                    "one gene together. For folds, make it anew with: vecformer vcc build-graph",
+                    self.name,
+                )
+        count = len(origin.unique())
         if count < FEWEST_PERTURBATIONS:
             raise VecformerError(
                 f"{self.name} has {count} different perturbations, and training, validation and test need "
@@ -86,7 +98,7 @@ class GeneGraphOpener(Opener):
         return Dataset(
             Task("multilabel", ("differentially expressed",)),
             graph,
-            {"random": random_split(graph.y, seed, (train + 0.5) / count, valid / count, graph.origin)},
+            {"random": random_split(graph.y, seed, (train + 0.5) / count, valid / count, origin)},
             metrics=tuple(SCORES),
             scorers={**scorers, "log_likelihood": log_likelihood},
             feature_names={"node": features.names},

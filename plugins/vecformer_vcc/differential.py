@@ -7,18 +7,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from joblib import cpu_count
+from scipy.special import ndtr
 from scipy.stats import false_discovery_control
 
-from vecformer_cli.core import VecformerError
+from vecformer_cli.core import VecformerError, plugin_log
 from vecformer_vcc.blocks import Blocks
 from vecformer_vcc.by_gene import ByGene, Piece
-from vecformer_vcc.cells import CONTROL, LEFT_OUT, Groups, group_cells
+from vecformer_vcc.cells import CONTROL, LEFT_OUT, NO_PSEUDOBULK, Groups, group_cells
 from vecformer_vcc.expression import Expression
 from vecformer_vcc.genes import GeneFinder, gene_table, is_gene
-from vecformer_vcc.options import LabelOptions, checked
+from vecformer_vcc.options import FDR, LabelOptions, checked
+from vecformer_vcc.pooling import require_no_confounding, require_one_named_kind
 from vecformer_vcc.progress import in_threads
 from vecformer_vcc.rank_sum import rank_sum_tests
 from vecformer_vcc.screen import Screen, Source, open_screen
+
+log = plugin_log(__name__)
 
 MOST_TESTS = 1_000_000_000  # perturbations × genes; a genome-wide screen has 200 to 700 million
 MOST_THREADS = 16  # by default, as each holds a block in memory
@@ -41,12 +45,24 @@ class Design:
         genes = gene_table(screen.var[marks])
         finder = GeneFinder(genes)
         groups = group_cells(screen.obs, finder, options)
+        if not options.pool:
+            require_one_named_kind(screen.obs, groups)
         if not 0 < len(groups.perturbations) * len(genes) <= MOST_TESTS:
             raise VecformerError(
                 f"{len(groups.perturbations):,} perturbations by {len(genes):,} genes is outside the limit "
                 f"of 1 to {MOST_TESTS:,} tests. Check --target-column, or raise --min-cells."
             )
         return cls(screen, marks, genes, finder, groups)
+
+    def lack_of_cells(self, fdr: float) -> str | None:
+        """What to say if no gene could be called by itself, even with all its cells above all controls."""
+        n1, n2 = float(self.groups.sizes[1:].max()), float(self.groups.sizes[CONTROL])
+        if 2 * ndtr(-np.sqrt(3 * n1 * n2 / (n1 + n2 + 1))) * len(self.genes) < fdr:
+            return None
+        return (
+            f"Too few cells for rank-sum tests of {len(self.genes):,} genes: a perturbation has at most "
+            f"{n1:,.0f}, and the controls have {n2:,.0f}. {NO_PSEUDOBULK}"
+        )
 
 
 @dataclass(frozen=True)
@@ -72,6 +88,8 @@ def run_tests(
     p_value, log2_fold_change = np.empty_like(mean[1:]), np.empty_like(mean[1:])
     with ByGene(blocks, groups.of_cell != LEFT_OUT, design.is_gene, threads) as matrix:
         expression = Expression(matrix, design.screen, options.values)
+        if not options.pool:
+            require_no_confounding(design.screen.obs, groups, expression)
 
         def pieces(genes: slice) -> Iterator[Piece]:
             for piece in expression.pieces(genes):
@@ -81,7 +99,14 @@ def run_tests(
 
         def test(genes: slice) -> None:
             starts = matrix.starts[genes.start : genes.stop + 1] - matrix.starts[genes.start]
-            p, means = rank_sum_tests(pieces(genes), starts, groups.of_cell, groups.sizes, matrix.is_float32)
+            p, means = rank_sum_tests(
+                pieces(genes),
+                starts,
+                groups.of_cell,
+                groups.sizes,
+                matrix.is_float32,
+                options.p_values == "calibrated",
+            )
             p_value[:, genes], mean[:, genes] = p.T, means.T * expression.to_natural_log
             level = np.expm1(mean[:, genes]) + PSEUDOCOUNT
             log2_fold_change[:, genes] = np.log2(level[1:] / level[CONTROL])
@@ -105,6 +130,13 @@ def _correct(p_value: np.ndarray, correction: str, threads: int) -> np.ndarray:
     return fdr
 
 
+def report_power(design: Design, tests: Tests, fdr: float) -> None:
+    if lack := design.lack_of_cells(fdr):
+        log.warning("%s", lack)
+    if tests.fdr.min() >= fdr:
+        log.warning("No gene is called under any perturbation, at an FDR of %g.", fdr)
+
+
 def long_table(targets: list[str], genes: pd.Index, **columns: np.ndarray) -> pd.DataFrame:
     """From perturbations × genes to one row for each pair."""
     target, feature = np.indices((len(targets), len(genes)), np.int32).reshape(2, -1)
@@ -125,6 +157,7 @@ def labels(adata: Source = None, **options: Any) -> pd.DataFrame:
     with open_screen(adata, chosen.layer) as screen:
         design = Design.of(screen, chosen)
         tests = run_tests(design, chosen)
+    report_power(design, tests, FDR)
     return long_table(
         design.groups.perturbations,
         design.genes.index,

@@ -7,6 +7,8 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from vecformer_cli.core import Options, VecformerError
 
+FDR = 0.05
+
 AnyCase = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
 OneOrMore = Annotated[
     list[str],
@@ -15,25 +17,33 @@ OneOrMore = Annotated[
 
 
 class LabelOptions(Options):
-    target_column: str | None = None
+    target_column: str | None = Field(None, min_length=1)
     control: OneOrMore = Field(default_factory=list)
     where: dict[str, OneOrMore] = Field(default_factory=dict)
     pool: bool = False
-    layer: str | None = None
+    layer: str | None = Field(None, min_length=1)
     values: Annotated[Literal["auto", "counts", "log"], AnyCase] = "auto"
     min_cells: int = Field(3, ge=1)
+    p_values: Annotated[Literal["calibrated", "normal"], AnyCase] = "calibrated"
     correction: Annotated[Literal["perturbation", "global"], AnyCase] = "perturbation"
     threads: int | None = Field(None, ge=1, le=256)
 
 
 class ScoreOptions(Options):
-    fdr: float = Field(0.05, gt=0, le=1)
+    fdr: float = Field(FDR, gt=0, le=1)
 
 
 class GraphOptions(LabelOptions, ScoreOptions):
     k: int = Field(20, ge=1, le=1000)
     components: int = Field(128, ge=1, le=2048)
     graph_cells: int | None = Field(None, ge=3)
+
+
+def require_out_for(force: bool, out: object) -> None:
+    if force and out is None:
+        raise VecformerError(
+            "--force replaces the file at --out, and there is no --out. Add it, or leave --force out."
+        )
 
 
 OptionsT = TypeVar("OptionsT", bound=Options)

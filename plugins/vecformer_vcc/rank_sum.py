@@ -1,6 +1,7 @@
 """Two-sided Wilcoxon rank-sum tests of every group against group 0, with one sort per gene.
 
-The normal approximation, with tie and continuity corrections. For n₁ cells against n₂ controls, n = n₁ + n₂:
+The normal approximation has tie and continuity corrections, and `tails` mends it where it is unsafe.
+For n₁ cells against n₂ controls, n = n₁ + n₂:
 
     U = Σ_cells (controls below it + ½ controls equal to it),   T = Σ_ties (t³ − t)
     z = (|U − n₁n₂/2| − ½) / √(n₁n₂/12 · (n + 1 − T / (n (n − 1))))
@@ -17,6 +18,7 @@ from scipy.special import ndtr
 
 from vecformer_cli.ops.jit import kernel
 from vecformer_vcc.by_gene import Piece
+from vecformer_vcc.tails import SMALLEST_Z, unsafe_tail
 
 _HALF = np.uint64(32)
 
@@ -27,6 +29,7 @@ def rank_sum_tests(
     group_of_cell: np.ndarray,
     sizes: np.ndarray,
     is_float32: bool,
+    calibrated: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The p-values (genes × groups from 1) and the means (genes × groups) of the genes at `starts`."""
     keys, sums = np.empty(starts[-1], np.uint64), np.zeros((len(starts) - 1, len(sizes)))
@@ -38,7 +41,8 @@ def rank_sum_tests(
         if exact is not None:
             _rank_exactly(keys[start:stop], exact[start:stop], exact[start:stop].argsort())
         keys[start:stop].sort()
-    return np.minimum(2 * ndtr(-_z_scores(keys, starts, sizes)), 1), sums / sizes
+    z, tails = _z_scores(keys, starts, sizes, SMALLEST_Z if calibrated else np.inf)
+    return np.minimum(2 * np.fmax(ndtr(-z), tails), 1), sums / sizes
 
 
 @kernel
@@ -76,14 +80,21 @@ def _rank_exactly(keys: np.ndarray, values: np.ndarray, order: np.ndarray) -> No
 
 
 @kernel
-def _z_scores(keys: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def _z_scores(
+    keys: np.ndarray, starts: np.ndarray, sizes: np.ndarray, smallest_z: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Also the better tails of those above `smallest_z` that need one."""
     z = np.zeros((len(starts) - 1, len(sizes) - 1))
+    tails, cells = np.zeros_like(z), sizes.sum()
     tally = np.empty((len(sizes), 3), np.int64)  # per group: its non-zero values, 2U among them, and T/3
     for gene in range(len(z)):
         tally[:] = 0
         last_key = np.uint64(0)
         controls = below = tied = 0  # controls so far; those under this value; the size of this tie so far
-        for key in keys[starts[gene] : starts[gene + 1]]:
+        own = keys[starts[gene] : starts[gene + 1]]
+        if len(own) == cells:  # no zeros, as after log(x + 2): the lowest tie takes their place
+            own = own[np.searchsorted(own, (own[0] >> _HALF) + np.uint64(1) << _HALF) :]
+        for key in own:
             owner = np.uint32(key)
             # Products in place of branches, which ties would make unpredictable.
             below += (controls - below) * (key >> _HALF != last_key >> _HALF)
@@ -99,9 +110,14 @@ def _z_scores(keys: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.nda
             n1, nonzero = float(sizes[group]), tally[group, 0]
             n, zeros = n1 + n2, n1 - nonzero + control_zeros
             u = tally[group, 1] / 2 + control_zeros * (n1 + nonzero) / 2
-            ties = 3.0 * (tally[0, 2] + tally[group, 2]) + (zeros - 1) * zeros * (zeros + 1)
+            nonzero_ties = 3.0 * (tally[0, 2] + tally[group, 2])
+            ties = nonzero_ties + (zeros - 1) * zeros * (zeros + 1)
             variance = n1 * n2 / 12 * (n + 1 - ties / (n * (n - 1)))
             distance = abs(u - n1 * n2 / 2) - 0.5
             if distance > 0:  # never for a constant gene, so its p is 1
                 z[gene, group - 1] = distance / np.sqrt(variance)
-    return z
+            if z[gene, group - 1] > smallest_z:
+                m, higher = n - zeros, n1 if u > n1 * n2 / 2 else n2
+                spread = max((m - 1) * m * (m + 1) - nonzero_ties, 0) / (12 * m)
+                tails[gene, group - 1] = unsafe_tail(n, m, spread, higher, distance + 0.5, z[gene, group - 1])
+    return z, tails

@@ -1,6 +1,7 @@
 """vcc score: a predicted table against a true one."""
 
 import os
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -16,25 +17,30 @@ from vecformer_vcc.cells import as_perturbation
 from vecformer_vcc.differential import long_table
 from vecformer_vcc.gene_graph import FIX, SETTINGS, read_gene_graph
 from vecformer_vcc.genes import GeneFinder, gene_table
+from vecformer_vcc.guides import TargetFinder
 from vecformer_vcc.history import frequency_rules, smoothed_frequency
 from vecformer_vcc.options import ScoreOptions, checked
+from vecformer_vcc.rankings import report_if_alike
 from vecformer_vcc.set_scores import SCORES, Guess, average_precision, mean_defined
 
 log = plugin_log(__name__)
 
 TARGET, FEATURE = ("target", "target_gene", "perturbation"), ("feature", "gene")
 FDR, FOLD_CHANGE = ("fdr", "p_adj", "pvals_adj"), ("log2_fold_change", "logfoldchanges", "log2fc")
+TRUE = ("true", "t", "yes", "1", "1.0")
 SMALLEST_FDR = 1e-10  # cell-eval ranks smaller ones alike
 
 Source: TypeAlias = PathLike | pd.DataFrame | anndata.AnnData
+Key = tuple[str, ...]
 Scores = dict[str, float | None]
 
 
 @dataclass(frozen=True)
 class Scorecard:
     metrics: Scores  # means over the perturbations
-    rules: dict[str, Scores]  # each perturbation's rules count the calls of the truth's other ones
+    rules: dict[str, Scores]  # each perturbation's rules count the calls of the truth's other targets
     per_perturbation: dict[str, Scores]
+    trained_on: list[str]  # those that the run had seen, which are scored only if asked
 
 
 class _Pairs:
@@ -56,7 +62,7 @@ class _Pairs:
             for names in (TARGET, FEATURE)
         )
 
-    def align(self, finder: GeneFinder, genes: pd.Index) -> dict[tuple[str, ...], list[np.ndarray]]:
+    def align(self, finder: GeneFinder, genes: pd.Index) -> dict[Key, list[np.ndarray]]:
         """Each perturbation's rows, and their places among `genes`."""
         identities = [finder.identity(as_perturbation(name, finder)) for name in self.targets]
         places = genes.get_indexer(self.genes)[self.gene]
@@ -97,8 +103,43 @@ def _evidence(table: Table, threshold: float) -> tuple[np.ndarray, np.ndarray, n
     return fdr < threshold, np.where(fdr < threshold, change, -np.inf), confidence
 
 
-def score(predicted: Source, truth: Source, *, fdr: float | None = None) -> Scorecard:
-    """`truth` is a table of tests or a gene graph. `predicted` is either, or what `predict` returns."""
+def _trained_on(guessed: _Pairs, rows: dict[Key, list[np.ndarray]], is_included: bool) -> dict[Key, str]:
+    """The perturbations that `predict` marked, with their names."""
+    table = guessed.table
+    if (place := table.find("trained_on")) is None:
+        if is_included:
+            raise VecformerError(
+                f"--include-trained needs the column trained_on, which {table.source} lacks. Leave it out."
+            )
+        if table.find("probability") is not None:
+            log.warning(
+                "%s has no column trained_on. If the model was trained on these targets, the scores are too "
+                "high.",
+                table.source,
+            )
+        return {}
+    marks = table.text(place).to_pandas()
+    marked = marks.isin([mark for mark in marks.dropna().unique() if mark.strip().lower() in TRUE]).to_numpy()
+    seen = {key: guessed.name_of(own) for key, (own, _) in rows.items() if marked[own].any()}
+    if len(seen) == len(rows) and not is_included:
+        raise VecformerError(
+            f"The run was trained or selected on every predicted target: {some_of(seen.values())}. Predict "
+            "those that it held out, which vcc predict names, or add --include-trained for a score that is "
+            "no test."
+        )
+    if seen:
+        effect = "so the scores are too high" if is_included else "so they are left out (--include-trained)"
+        log.warning("The run was trained or selected on %s, %s.", some_of(seen.values()), effect)
+    return seen
+
+
+def score(
+    predicted: Source, truth: Source, *, fdr: float | None = None, include_trained: bool = False
+) -> Scorecard:
+    """`truth` is a table of tests or a gene graph. `predicted` is either, or what `predict` returns.
+
+    Targets that the run was trained or selected on are left out, unless `include_trained`.
+    """
     guessed, true = _Pairs(predicted, "the prediction"), _Pairs(truth, "the truth")
     genes = pd.Index(dict.fromkeys([*true.genes, *guessed.genes]))
     _check_genes(guessed, true, len(genes) - len(true.genes))
@@ -106,16 +147,17 @@ def score(predicted: Source, truth: Source, *, fdr: float | None = None) -> Scor
     if true.graph is not None:
         about_genes.update(true.graph.var[list(about_genes)].astype(str))
         fdr = true.graph.uns[SETTINGS]["fdr"] if fdr is None else fdr
-    finder, threshold = GeneFinder(about_genes), checked(ScoreOptions, {"fdr": fdr}).fdr
+        if true.graph.uns[SETTINGS].get("p_values") == "calibrated" and guessed.table.find(*FDR) is not None:
+            log.info("The truth has calibrated p-values. To match cell-eval, make it with --p-values normal.")
+    finder, threshold = TargetFinder(about_genes, true.targets), checked(ScoreOptions, {"fdr": fdr}).fdr
     guessed_rows, true_rows = guessed.align(finder, genes), true.align(finder, genes)
     if unknown := [guessed.name_of(rows) for key, (rows, _) in guessed_rows.items() if key not in true_rows]:
         raise VecformerError(
             f"{true.table.source} lacks the predicted {some_of(unknown)}. It has: {some_of(true.targets)}."
         )
+    seen = _trained_on(guessed, guessed_rows, include_trained)
     if len(guessed_rows) < len(true_rows):
-        log.warning(
-            "Scoring only the %d of %d perturbations that were predicted.", len(guessed_rows), len(true_rows)
-        )
+        log.warning("Only %d of the %d perturbations were predicted.", len(guessed_rows), len(true_rows))
 
     def spread(values: np.ndarray, rows_and_places: list[np.ndarray], absent: float | bool) -> np.ndarray:
         per_gene = np.full(len(genes), absent)
@@ -127,16 +169,29 @@ def score(predicted: Source, truth: Source, *, fdr: float | None = None) -> Scor
     called, rank_score, confidence = _evidence(guessed.table, threshold)
     own: dict[str, Scores] = {}
     of_rules: dict[str, list[Scores]] = {}
+    # A rule must not count the calls of the other guides against the same genes.
+    guides: dict[str, list[np.ndarray]] = defaultdict(list)
+    for rows, places in true_rows.values():
+        guides[finder.target_key(true.name_of(rows))].append(places[is_true[rows]])
+    guesses: dict[str, Guess] = {}
     for key, at in guessed_rows.items():
+        if key in seen and not include_trained:
+            continue
         name, true_set = true.name_of(true_rows[key][0]), spread(is_true, true_rows[key], False)
         (is_target,) = finder.mark_targets([name])
         guess = Guess(true_set, spread(rank_score, at, -np.inf), spread(called, at, False), is_target)
         by_confidence = guess._replace(rank_score=spread(confidence, at, -np.inf))
         own[name] = _all_scores(guess) | {"average_precision": average_precision(by_confidence)}
-        frequency = smoothed_frequency(calls_per_gene - true_set, len(true_rows) - 1)
+        guesses[finder.target_key(name)], related = guess, guides[finder.target_key(name)]
+        own_calls = np.bincount(np.concatenate(related), minlength=len(genes))
+        frequency = smoothed_frequency(calls_per_gene - own_calls, len(true_rows) - len(related))
         for rule, logits in frequency_rules(frequency, is_target).items():
             of_rules.setdefault(rule, []).append(_all_scores(Guess(true_set, logits, logits > 0, is_target)))
-    return Scorecard(_means(list(own.values())), {rule: _means(each) for rule, each in of_rules.items()}, own)
+    if guessed.table.find("probability") is not None:
+        _, scores, _, targets = zip(*guesses.values(), strict=True)
+        report_if_alike(np.array(scores), np.array(targets))
+    rules = {rule: _means(each) for rule, each in of_rules.items()}
+    return Scorecard(_means(list(own.values())), rules, own, list(seen.values()))
 
 
 def _check_genes(guessed: _Pairs, true: _Pairs, unknown: int) -> None:

@@ -33,6 +33,13 @@ class Screen:
     log_base: float  # if the values are logarithms
 
 
+def file_of(source: Source) -> PathLike | None:
+    """The file that is read, if any."""
+    if isinstance(source, str | os.PathLike):
+        return source
+    return BUNDLED if source is None else getattr(source, "filename", None)
+
+
 @contextmanager
 def open_screen(source: Source, layer: str | None) -> Iterator[Screen]:
     """Faults inside the block are reported as the screen's."""

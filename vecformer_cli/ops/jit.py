@@ -5,6 +5,17 @@ from contextlib import suppress
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
+
+
+class _Cache(FunctionCache):
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        """A full disk costs the next process a compilation, and this one nothing."""
+        try:
+            super().save_overload(signature, compiled)
+        except OSError:
+            with suppress(OSError):
+                self.flush()  # the index is written first, and may now name an older version's code
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -12,5 +23,5 @@ def kernel(function: Callable[..., Any]) -> Any:
     kills forked workers. Sums may be reordered, but a NaN stays a NaN."""
     compiled = numba.njit(function, nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy")
     with suppress(RuntimeError):  # no folder is writable: compile anew in each process
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)  # noqa: SLF001 (as enable_caching does)
     return compiled

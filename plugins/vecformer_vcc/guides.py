@@ -1,0 +1,54 @@
+"""Which genes a screen's labels target, however its guides are named."""
+
+import re
+from collections.abc import Collection
+
+import pandas as pd
+
+from vecformer_vcc.genes import GeneFinder
+
+_PLUS, _BREAKS = re.compile(r"(?<!_)\+(?!_)"), re.compile(r"[\s_|:;,#/()]+")  # _+_ is a strand
+_PREFIX = re.compile(r"^(?:sgRNA|gRNA|sg|sh|si|g)[-.]?(?=[A-Z])")  # as in sgSTAT1
+_TAG = r"[ACGT]{15,}|P\d(?:P\d)?|[a-z]+[A-Z]+\d+|(?i:(?:sg|g|guide|grna|sgrna)\d*)"
+_SUFFIX = re.compile(rf"(?:[-.](?:{_TAG}|[a-z]))+$")
+_NO_GENE = re.compile(rf"{_TAG}|.|[\d.]+(?:-.*)?")
+
+
+class TargetFinder(GeneFinder):
+    """Of a label's words, the targets are those that are measured genes or are targets alone in `labels`.
+
+    Any other word may name a guide. To take it for one only keeps more labels on one side of a split.
+    """
+
+    def __init__(self, genes: pd.DataFrame, labels: Collection[str]) -> None:
+        super().__init__(genes)
+        words = [set(self._words(piece)) for label in labels for piece in _PLUS.split(label)]
+        self._everywhere = set.intersection(*words) if len(words) > 1 else set()  # a library's name
+        self._alone = {word.casefold() for own in words if len(own) == 1 for word in own}
+
+    def target_names(self, label: str) -> list[str]:
+        if self.find(label):
+            return [label]
+        names = []
+        for piece in filter(str.strip, _PLUS.split(label)):
+            words = self._words(piece)
+            known = [word for word in words if self.find(word) or word.casefold() in self._alone]
+            names += known or [next((word for word in words if word not in self._everywhere), words[0])]
+        return list(dict.fromkeys(names)) or [label]
+
+    def _words(self, piece: str) -> list[str]:
+        """Those that may be genes, without a guide's prefix or suffix."""
+        whole = piece.strip()
+        numberless = "_".join(super().target_names(whole))
+        if self.find(numberless):
+            return [numberless]
+        words = [self._bare(word) for word in _BREAKS.split(numberless) if word]
+        is_gene = [not _NO_GENE.fullmatch(word) or (len(word) > 2 and self.find(word)) for word in words]
+        return [word for word, kept in zip(words, is_gene, strict=True) if kept] or words[:1] or [whole]
+
+    def _bare(self, word: str) -> str:
+        if self.find(word):
+            return word
+        bare = super().target_names(_SUFFIX.sub("", _PREFIX.sub("", word)) or word)[0]
+        lettered = re.sub(r"[-.][A-Z]$", "", bare)  # STAT1-A is a guide, but HLA-A a gene
+        return lettered if self.find(lettered) and not self.find(bare) else bare
