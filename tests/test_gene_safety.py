@@ -169,6 +169,13 @@ def test_kinds_that_would_pass_for_effects_stop_under_any_name(arguments):
     assert (vcc.labels(screen, where={column: screen.obs[column].iloc[0]})["fdr"] < 0.05).sum() == 0
 
 
+def test_a_target_in_a_kind_without_controls_stops():
+    screen = pooled((300, 0), (0, 200))
+    screen.obs.iloc[:100, 0] = "OTHER"
+    with pytest.raises(VecformerError, match=r"'donor'.* SHAM has other shares"):
+        vcc.labels(screen)
+
+
 @pytest.mark.parametrize(("sham", "gap"), [((160, 40), 0.7), ((40, 160), 0)])
 def test_batches_that_are_balanced_or_alike_pass(sham, gap):
     assert (vcc.labels(pooled((240, 60), sham, gap))["fdr"] < 0.05).sum() == 0

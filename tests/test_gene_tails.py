@@ -77,7 +77,8 @@ def test_small_p_values_are_near_the_exact_ones(cells, share, levels):
 def test_the_saddlepoint_equals_its_plain_form(cells, controls, share):
     x = raised_genes(cells, controls, share, 20)
     calibrated, normal = both_p_values(x, cells)
-    assert (changed := calibrated > normal).sum() > 8
+    changed = calibrated > normal
+    assert changed.sum() > 8
     plain = [2 * plain_saddlepoint_tail(gene, cells) for gene in x.T[changed]]
     np.testing.assert_allclose(calibrated[changed], plain, rtol=0.01)
 

@@ -43,8 +43,12 @@ class TargetFinder(GeneFinder):
         if self.find(numberless):
             return [numberless]
         words = [self._bare(word) for word in _BREAKS.split(numberless) if word]
-        is_gene = [not _NO_GENE.fullmatch(word) or (len(word) > 2 and self.find(word)) for word in words]
-        return [word for word, kept in zip(words, is_gene, strict=True) if kept] or words[:1] or [whole]
+        genes = [
+            word
+            for place, word in enumerate(words)
+            if not _NO_GENE.fullmatch(word) or (self.find(word) and (place == 0 or len(word) > 2))
+        ]
+        return genes or words[:1] or [whole]
 
     def _bare(self, word: str) -> str:
         if self.find(word):

@@ -24,9 +24,9 @@ MOST_KINDS, MOST_NUMBERED = 300, 30  # a column with more values is an id or a m
 CHANCE = 0.001  # that a balanced column is looked into
 SAMPLED_GENES, DETECTED = 200, 0.1
 # A mix misleads if it gets this share of the genes called, and its kinds differ in them by this many
-# standard deviations. Kinds computed from expression differ by design, and a true effect moves cells between
-# them, so they must be as far apart as cell lines.
-LIMITS, LIMITS_IF_COMPUTED = (0.05, 0.3), (0.25, 0.8)
+# standard deviations. Where a true effect could look the same, they must be as far apart as cell lines:
+# it moves cells between kinds that are computed from expression, and is all that is seen of a kind apart.
+LIMITS, LIMITS_IN_DOUBT = (0.05, 0.3), (0.25, 0.8)
 COMPUTED = r"leiden|louvain|cluster|kmeans|snnres|phase|cycle|mixscape"
 CLEAR_Z = 3
 
@@ -37,6 +37,7 @@ class _Column(NamedTuple):
     of_cell: np.ndarray
     counts: np.ndarray  # groups × kinds
     uneven: np.ndarray  # the groups whose shares are not the controls'
+    apart: np.ndarray  # of those, whether no chain of groups joins their kinds to the controls'
 
 
 def require_one_named_kind(obs: pd.DataFrame, groups: Groups) -> None:
@@ -55,16 +56,17 @@ def require_no_confounding(obs: pd.DataFrame, groups: Groups, expression: Expres
     partitions = [(groups.of_cell, len(groups.sizes)), *((each.of_cell, len(each.kinds)) for each in columns)]
     (by_group, *by_kind), squares = _sums(expression, partitions)
     for column, sums in zip(columns, by_kind, strict=True):
-        most, gap = LIMITS_IF_COMPUTED if re.search(COMPUTED, plain(column.name)) else LIMITS
+        in_doubt = column.apart | bool(re.search(COMPUTED, plain(column.name)))
+        most, gap = np.where(in_doubt[:, None], LIMITS_IN_DOUBT, LIMITS).T
         shares = _misled_shares(column, by_group, sums, squares, gap)
-        if shares.max() > most:
+        if (shares := shares * (shares > most)).any():
             target = groups.perturbations[column.uneven[shares.argmax()] - 1]
             kinds = column.kinds[np.argsort(-column.counts[CONTROL], kind="stable")]
             raise _pooled(
                 column.name,
                 list(kinds),
-                f" {target} has other shares of them than the controls, which alone would change "
-                f"{shares.max():.0%} of its well-detected genes.",
+                f" {target} has other shares of them than the controls, which could account for "
+                f"changes in {shares.max():.0%} of the well-detected genes.",
             )
 
 
@@ -80,19 +82,22 @@ def _uneven_columns(obs: pd.DataFrame, groups: Groups) -> Iterator[_Column]:
     tested = groups.of_cell != LEFT_OUT
     for name, column in obs.items():
         most = MOST_NUMBERED if pd.api.types.is_numeric_dtype(column) else MOST_KINDS
+        if name == groups.column or not pd.api.types.is_hashable(column.iloc[0]):
+            continue
         # The first cells spare us counting the values of most ids and measurements.
-        if name == groups.column or column.iloc[:2000].nunique() > most or column[tested].nunique() > most:
+        if column.iloc[:2000].nunique() > most or column[tested].nunique() > most:
             continue
         labels = as_labels(column[tested])
         of_cell = np.zeros(len(obs), np.intp)
         of_cell[tested], shape = labels.codes, (len(groups.sizes), len(labels.categories))
         counts = sp.coo_array((np.ones(tested.sum()), (groups.of_cell[tested], of_cell[tested])), shape)
-        # Kinds that no chain of groups joins to the controls', such as guides, cannot be compared with them.
         parts = connected_components(sp.block_array([[None, counts], [counts.T, None]]))[1]
-        (joined,) = np.nonzero(parts[: shape[0]] == parts[CONTROL])
+        apart = parts[: shape[0]] != parts[CONTROL]
+        if apart[1:].all():  # the column only restates the perturbations, as one of guides does
+            continue
         counts = counts.toarray()
-        if len(uneven := joined[_chance_of_shares(counts[joined], counts[CONTROL]) < CHANCE / shape[0]]):
-            yield _Column(str(name), labels.categories, of_cell, counts, uneven)
+        if len(uneven := np.flatnonzero(_chance_of_shares(counts, counts[CONTROL]) < CHANCE / shape[0])):
+            yield _Column(str(name), labels.categories, of_cell, counts, uneven, apart[uneven])
 
 
 def _chance_of_shares(counts: np.ndarray, controls: np.ndarray) -> np.ndarray:
@@ -122,7 +127,7 @@ def _sums(
 
 
 def _misled_shares(
-    column: _Column, by_group: np.ndarray, by_kind: np.ndarray, squares: np.ndarray, gap: float
+    column: _Column, by_group: np.ndarray, by_kind: np.ndarray, squares: np.ndarray, gap: np.ndarray
 ) -> np.ndarray:
     """For each uneven group, the share of the genes that its mix of kinds alone would get called.
 
@@ -143,4 +148,6 @@ def _misled_shares(
             CLEAR_Z * np.sqrt(((surplus @ inverse) * surplus).sum(1)),  # the fit's own error
         ]
     )
-    return (abs(surplus @ effects) > least[:, None] * sd).mean(1)
+    means = by_group / sizes[:, None]
+    shifts = np.where(column.apart[:, None], means[column.uneven] - means[CONTROL], surplus @ effects)
+    return (abs(shifts) > least[:, None] * sd).mean(1)

@@ -51,14 +51,15 @@ def _stepped_tail(cells: float, nonzero: float, spread: float, drawn: float, cou
     So it is summed over their number, which is hypergeometric. Given that, the rank sum is close to normal.
     """
     step, zeros, tail = cells / 2, cells - nonzero, 0.0
+    tie = sqrt(max(nonzero**2 - 12 * spread, 1))  # the typical one's size, for the continuity correction
     k = max(np.floor(count) - 4, drawn - zeros, 0.0)
     log_chance = _log_choose(nonzero, k) + _log_choose(zeros, drawn - k) - _log_choose(cells, drawn)
     while True:
-        lacking, reach = (count - k) * step - 0.25, k * (nonzero - k) / 2  # midranks are halves apart
-        if lacking < reach:
+        lacking, reach = (count - k) * step, k * (nonzero - k) / 2
+        if lacking < reach + 0.25:  # midranks are whole or halves
             chance = exp(log_chance)
             sd = sqrt(_rank_variance(k, nonzero, spread))
-            tail += chance * (1.0 if lacking < -reach else erfc(lacking / sd / sqrt(2)) / 2)
+            tail += chance * (1.0 if lacking < 0.25 - reach else erfc((lacking - tie / 2) / sd / sqrt(2)) / 2)
             if k > count and chance <= 1e-6 * tail:
                 return tail
         if k >= min(drawn, nonzero):

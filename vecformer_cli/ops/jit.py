@@ -1,7 +1,9 @@
 """How every numba kernel is compiled."""
 
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -9,6 +11,12 @@ from numba.core.caching import FunctionCache
 
 
 class _Cache(FunctionCache):
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """numba watches only the kernel's own file, though it compiles in those that the file imports."""
+        kernels = filter(numba.extending.is_jitted, list(self._py_func.__globals__.values()))
+        files = sorted({Path(each.py_func.__code__.co_filename) for each in kernels})
+        return super()._index_key(signature, codegen), zlib.crc32(b"".join(map(Path.read_bytes, files)))
+
     def save_overload(self, signature: Any, compiled: Any) -> None:
         """A full disk costs the next process a compilation, and this one nothing."""
         try:
