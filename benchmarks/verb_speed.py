@@ -100,6 +100,12 @@ def gene_verbs() -> Iterator[Race]:
             target = pd.read_csv(truth, nrows=1)["target"][0]
             words = ["vcc", "predict", run, "--targets", target, "--out", ranked]
             yield from _race(f"{name}: vcc predict", folder, words, partial(vcc.predict, run, target), None)
-            words = ["vcc", "score", "--predicted", ranked, "--truth", truth]
-            yield from _race(f"{name}: vcc score", folder, words, partial(vcc.score, ranked, truth), None)
+            words = ["vcc", "score", "--predicted", ranked, "--truth", truth, "--include-trained"]
+            yield from _race(
+                f"{name}: vcc score",
+                folder,
+                words,
+                partial(vcc.score, ranked, truth, include_trained=True),
+                None,
+            )
     yield from _race("list", folder, ["list"], None, None)

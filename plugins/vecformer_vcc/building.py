@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from vecformer_cli.core import VecformerError, plugin_log, some_of
-from vecformer_cli.files import PathLike, reading, require_writable
+from vecformer_cli.files import FileKind, PathLike, require_out_to_force, require_writable
 from vecformer_vcc import coexpression
 from vecformer_vcc.cells import CONTROL
 from vecformer_vcc.controls import Controls
@@ -26,7 +26,7 @@ from vecformer_vcc.gene_graph import (
     write_gene_graph,
 )
 from vecformer_vcc.network import read_network
-from vecformer_vcc.options import GraphOptions, checked, require_out_for
+from vecformer_vcc.options import GraphOptions, checked
 from vecformer_vcc.screen import Source, file_of, open_screen
 
 log = plugin_log(__name__)
@@ -50,7 +50,7 @@ def build_graph(
     chosen = checked(GraphOptions, options)
     if graph is not None and "k" in chosen.model_fields_set:
         raise VecformerError("--k shapes the co-expression graph, which --graph replaces. Leave one out.")
-    require_out_for(force, out)
+    require_out_to_force(out, force)
     if out is not None:
         _check_out(Path(out), force, file_of(adata), None if isinstance(graph, pd.DataFrame) else graph)
     with open_screen(adata, chosen.layer) as screen:
@@ -75,12 +75,7 @@ def build_graph(
 def _check_out(out: Path, force: bool, *inputs: PathLike | None) -> None:
     if out.suffix.lower() != ".h5ad":
         raise VecformerError(f"--out {out} must end in .h5ad. Rename it.")
-    require_writable(out, force, *inputs)
-    with reading(out, "Delete it, or choose another --out."):
-        if out.exists() and not is_gene_graph(out):
-            raise VecformerError(
-                f"{out} is no gene graph, so --force does not replace it. Choose another --out."
-            )
+    require_writable(out, force, *inputs, kind=FileKind("a gene graph", is_gene_graph))
 
 
 def _labelled(design: Design, tests: Tests, options: GraphOptions) -> anndata.AnnData:

@@ -10,7 +10,7 @@ import vecformer_vcc as vcc
 from vecformer_cli.commands.console import note, print_file, print_json, stdout
 from vecformer_cli.commands.options import RUN, AsJson, ForceFile, Gpu, OutFile, option, with_flags
 from vecformer_cli.core import VecformerError, some_of
-from vecformer_cli.files import PathLike, require_writable
+from vecformer_cli.files import PathLike, require_out_to_force, require_writable
 
 CELLS, TESTS, GRAPH = "Cells", "Tests", "Graph"
 
@@ -68,14 +68,13 @@ def _in_new_folder(source: Path | None, name: str) -> Path:
     return new_numbered(source.stem if source else "ishikawa", Path(name).stem) / name
 
 
-def _check_table_out(out: Path | None, force: bool, *inputs: PathLike | None) -> None:
-    from vecformer_cli.tables import require_table_format
-    from vecformer_vcc.options import require_out_for
+def _check_table_out(out: Path | None, force: bool, noun: str, header: str, *inputs: PathLike | None) -> None:
+    from vecformer_cli.tables import require_table_format, table_kind
 
-    require_out_for(force, out)
+    require_out_to_force(out, force)
     if out:
         require_table_format(out)
-        require_writable(out, force, *inputs)
+        require_writable(out, force, *inputs, kind=table_kind(noun, header))
 
 
 @app.command()
@@ -117,7 +116,9 @@ def labels(
     from vecformer_cli.tables import write_table
     from vecformer_vcc.screen import file_of
 
-    _check_table_out(out, force, file_of(flags.source))
+    _check_table_out(
+        out, force, "a table of tests", r"target\tfeature\t.*\bp_value\tfdr\b.*", file_of(flags.source)
+    )
     tests = vcc.labels(flags.source, **flags.options())
     write_table(tests, out := out or _in_new_folder(flags.source, "labels.csv"))
     summary = {
@@ -152,7 +153,9 @@ def predict(
     """Rank the genes by how likely each target is to change them."""
     from vecformer_cli.tables import write_table
 
-    _check_table_out(out, force, dataset)
+    _check_table_out(
+        out, force, "a ranking of genes", r"target\tfeature\trank\tprobability(\ttrained_on)?", dataset
+    )
     ranked = vcc.predict(run, ",".join(targets), dataset=dataset, allow_unmeasured=allow_unmeasured, gpu=gpu)
     write_table(ranked, out := out or _in_new_folder(run, "predicted.csv"))
     top = ranked[ranked["rank"] <= 10].groupby("target", sort=False)["feature"].agg(list).to_dict()

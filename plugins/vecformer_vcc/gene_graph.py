@@ -1,14 +1,13 @@
 """The gene graph's file. docs/genes.md describes what it holds."""
 
 import io
-import shlex
 from pathlib import Path
 
 import anndata
 import h5py
 import numpy as np
 
-from vecformer_cli.core import VecformerError
+from vecformer_cli.core import VecformerError, shell_word
 from vecformer_cli.files import reading, require_readable_version, writing
 from vecformer_vcc.genes import GeneFinder
 from vecformer_vcc.guides import TargetFinder
@@ -42,7 +41,7 @@ def read_gene_graph(path: Path) -> anndata.AnnData:
             if _VERSION not in file:
                 raise VecformerError(
                     f"{path} is not a gene graph. If it is a screen, make one: vecformer vcc build-graph "
-                    f"--input {shlex.quote(str(path))}"
+                    f"--input {shell_word(path)}"
                 )
             require_readable_version(path, file[_VERSION][()], FORMAT_VERSION)
         return anndata.read_h5ad(path)

@@ -39,13 +39,6 @@ class GraphOptions(LabelOptions, ScoreOptions):
     graph_cells: int | None = Field(None, ge=3)
 
 
-def require_out_for(force: bool, out: object) -> None:
-    if force and out is None:
-        raise VecformerError(
-            "--force replaces the file at --out, and there is no --out. Add it, or leave --force out."
-        )
-
-
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 

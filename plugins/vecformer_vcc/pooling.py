@@ -5,7 +5,6 @@ in expression. The first is seen in `obs` alone, so a balanced screen costs next
 """
 
 import re
-import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 from scipy.special import chdtrc, xlogy
 
-from vecformer_cli.core import VecformerError, plain, some_of
+from vecformer_cli.core import VecformerError, plain, shell_word, some_of
 from vecformer_vcc.cells import BLANKS, CONTROL, LEFT_OUT, Groups, as_labels
 from vecformer_vcc.expression import Expression
 
@@ -73,7 +72,7 @@ def require_no_confounding(obs: pd.DataFrame, groups: Groups, expression: Expres
 def _pooled(name: str, kinds: list[str], evidence: str) -> VecformerError:
     return VecformerError(
         f"The cells are of several kinds in '{name}': {some_of(kinds)}.{evidence} Tested together, their "
-        f"differences would pass for effects. Choose one with --where {shlex.quote(f'{name}={kinds[0]}')}, "
+        f"differences would pass for effects. Choose one with --where {shell_word(f'{name}={kinds[0]}')}, "
         "or add --pool if the perturbations cause the kinds, as with clusters."
     )
 

@@ -52,9 +52,8 @@ def predict(
     used = {screened[genes.obs_names[row]] for part in ("train", "valid") for row in job.split[part].tolist()}
     keys = np.array(list(map(by_target.target_key, labels)), object)
     trained_on = np.array([key in used for key in keys])
-    if (run_keys := saved.row_keys()) is not None:  # `dataset` may lack some of the run's targets
-        rows = torch.cat([saved.split()[part] for part in ("train", "valid")])
-        trained_on |= np.isin(pd.util.hash_array(keys).view(np.int64), run_keys[rows, 0].numpy())
+    rows = torch.cat([saved.split()[part] for part in ("train", "valid")])  # `dataset` may lack some of them
+    trained_on |= np.isin(pd.util.hash_array(keys).view(np.int64), saved.identity().names[rows].numpy())
     if trained_on.any():
         log.warning(
             "The run was trained or selected on %s, so that is no test of it. Held out: %s.",

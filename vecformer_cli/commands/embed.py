@@ -1,4 +1,3 @@
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -6,6 +5,7 @@ import typer
 
 from vecformer_cli.commands.console import print_file
 from vecformer_cli.commands.options import DataFlags, ForceFile, OutFile, with_flags
+from vecformer_cli.core import shell_word
 
 
 @with_flags
@@ -26,4 +26,4 @@ def embed(
         write_table(table, out := new_numbered(run.resolve().name, "embed") / "embeddings.parquet")
     summary = {"out": out, "rows": len(table), "width": table.shape[1] - 1}
     text = "{rows:,} rows of {width} numbers".format(**summary)
-    print_file(summary, flags.as_json, text, f"vecformer report {shlex.quote(str(run))}")
+    print_file(summary, flags.as_json, text, f"vecformer report {shell_word(run)}")

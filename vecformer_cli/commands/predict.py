@@ -1,4 +1,3 @@
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -6,6 +5,7 @@ import typer
 
 from vecformer_cli.commands.console import print_file
 from vecformer_cli.commands.options import DataFlags, ForceFile, OutFile, with_flags
+from vecformer_cli.core import shell_word
 
 
 @with_flags
@@ -24,6 +24,4 @@ def predict(
     if not out:
         write_table(table, out := new_numbered(run.resolve().name, "predict") / "predictions.csv")
     summary = {"out": out, "rows": len(table), "columns": list(table)}
-    print_file(
-        summary, flags.as_json, f"{len(table):,} predictions", f"vecformer embed {shlex.quote(str(run))}"
-    )
+    print_file(summary, flags.as_json, f"{len(table):,} predictions", f"vecformer embed {shell_word(run)}")

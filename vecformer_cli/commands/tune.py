@@ -1,8 +1,8 @@
-import shlex
 from typing import Annotated
 
 from vecformer_cli.commands.console import QUIET_SECONDS, note, print_json, stderr, stdout
 from vecformer_cli.commands.options import TRAINING, TrainingFlags, option, with_flags
+from vecformer_cli.core import shell_word
 
 
 @with_flags
@@ -23,4 +23,4 @@ def tune(
         for part in describe_tuning(tuning):
             stdout.print(part)
         stdout.out(f"\nSettings: {tuning.config}", highlight=False)
-    note(f"Next: vecformer finetune --config {shlex.quote(str(tuning.config))}")
+    note(f"Next: vecformer finetune --config {shell_word(tuning.config)}")

@@ -1,7 +1,6 @@
 """From label columns to a task and its labels, whatever the format that they came in."""
 
 import logging
-import shlex
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,7 +12,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vecformer_cli.core import Kind, Level, Names, Options, Task, VecformerError, did_you_mean, plain, some_of
+from vecformer_cli.core import (
+    Kind,
+    Level,
+    Names,
+    Options,
+    Task,
+    VecformerError,
+    did_you_mean,
+    plain,
+    shell_word,
+    some_of,
+)
 from vecformer_cli.datasets.no_label import DoubtError, marks_among_classes, marks_among_quantities
 from vecformer_cli.tables import Table
 from vecformer_cli.tables.cells import (
@@ -313,7 +323,7 @@ def with_positive(task: Task, name: str) -> Task:
     )
     if wanted not in classes:
         raise VecformerError(
-            f"--positive {shlex.quote(name)} is neither of the classes {' and '.join(task.outputs)}."
+            f"--positive {shell_word(name)} is neither of the classes {' and '.join(task.outputs)}."
             f"{did_you_mean(name, task.outputs)}"
         )
     return replace(task, positive=classes.index(wanted))

@@ -12,7 +12,7 @@ from vecformer_cli.experiments.inheritance import Inheritance
 from vecformer_cli.experiments.job import Job
 from vecformer_cli.experiments.memory import settle_batching
 from vecformer_cli.experiments.plan import Plan
-from vecformer_cli.experiments.sizing import size_to_budget
+from vecformer_cli.experiments.sizing import require_free_size, size_to_budget
 from vecformer_cli.experiments.stages import build_trainer
 from vecformer_cli.training.machine import Machine, running_on
 from vecformer_cli.training.run import Verb
@@ -47,6 +47,8 @@ def assemble(
         require_tensorboard()
     machine = Machine(device, plan.run.precision)
     with running_on(machine):
+        if not parent:
+            require_free_size(plan)
         if plan.run.params and not parent:
             size_to_budget(plan, encoding.features, dataset.task)
         settle_batching(plan, dataset, encoding.features, device, processes)

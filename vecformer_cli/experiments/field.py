@@ -37,6 +37,8 @@ def surviving(entry: Entry) -> Iterator[None]:
     """One model's failure is recorded, and the others go on."""
     try:
         yield
+    except OSError:  # a full disk is no model's fault
+        raise
     except Exception as error:  # a plugin's model can fail in any way
         entry.error = str(error) if isinstance(error, VecformerError) else f"{type(error).__name__}: {error}"
         log.warning("%s is left out. %s", entry.name, entry.error)

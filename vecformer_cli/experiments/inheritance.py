@@ -1,12 +1,11 @@
 """`finetune --from RUN`: what a new run takes over from a pretrained one, and what it may change."""
 
-import shlex
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from vecformer_cli.core import VecformerError
+from vecformer_cli.core import VecformerError, shell_word
 from vecformer_cli.datasets.base import Dataset, Split
 from vecformer_cli.datasets.identity import match
 from vecformer_cli.datasets.splits import choose_split
@@ -104,5 +103,5 @@ class Inheritance:
         if seen := len(later) if is_seen is None else int(is_seen[later].sum()):
             raise VecformerError(
                 f"The pretraining in {self.run.path} saw {seen:,} nodes from after the training period. "
-                f"Pretrain again with this --label and --split {shlex.quote(str(job.plan.run.split))}."
+                f"Pretrain again with this --label and --split {shell_word(job.plan.run.split)}."
             )

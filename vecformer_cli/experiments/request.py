@@ -48,12 +48,22 @@ def user_layers(
         Layer.of(flags or {}, "warn"),
         Layer.of(given, "refuse"),
     ]
+    _require_effect(Settings(layers[-2:]), Settings(layers))
     if not (is_given("nodes", layers) or is_given("edges", layers)):
         return layers
     if (dataset := Settings(layers).given("dataset")) not in (None, "tables"):
         raise VecformerError(f"--dataset {dataset} and --nodes or --edges each name the data. Leave one out.")
     # A new graph takes none of its files from an earlier run's.
     return [Layer({"dataset": "tables", **dict.fromkeys(FILES)}, "ignore"), *layers]
+
+
+def _require_effect(typed: Settings, given: Settings) -> None:
+    """Of settings that mean something only beside another."""
+    if given.given("batching") == "whole":
+        for name in filter(typed.is_set_by_user, ("batch_size", "fanouts")):
+            raise VecformerError(f"'{name}' has no effect with --batching whole. Leave one of them out.")
+    if typed.is_set_by_user("patience") and given.given("monitor") == "none":
+        raise VecformerError("--patience has no effect without a monitor. Leave one of them out.")
 
 
 def is_given(name: str, layers: list[Layer]) -> bool:

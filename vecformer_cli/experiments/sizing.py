@@ -26,6 +26,8 @@ def describe_shape(plan: Plan) -> str:
 
 
 def require_free_size(plan: Plan) -> None:
+    if plan.settings.is_set_by_user("grow") and plan.run.grow != "width" and not plan.run.params:
+        raise VecformerError("--grow says how --params is met. Give a --params, or leave out --grow.")
     key = {"width": WIDTH, "depth": _depth_key(plan)}.get(plan.run.grow)  # `both` starts from the user's
     if key and plan.run.params and plan.settings.is_set_by_user(key):
         raise VecformerError(f"--params sets '{key}' itself. Leave one of them out, or change --grow.")
@@ -34,7 +36,6 @@ def require_free_size(plan: Plan) -> None:
 def size_to_budget(plan: Plan, features: Widths, task: Task) -> None:
     budget, grow, depth_key = plan.run.params, plan.run.grow, _depth_key(plan)
     assert budget is not None
-    require_free_size(plan)
     faults = []
 
     def count(shape: Shape) -> int | None:

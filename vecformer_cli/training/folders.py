@@ -3,7 +3,6 @@
 import json
 import logging
 import re
-import shlex
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,7 +12,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from vecformer_cli import files
-from vecformer_cli.core import VecformerError
+from vecformer_cli.core import VecformerError, shell_word
 from vecformer_cli.files import DRAFT, LOCK, PARTIAL, WHOLE, FileKind, FolderKind, PathLike
 
 log = logging.getLogger(__name__)
@@ -73,7 +72,7 @@ def final(path: Path) -> Path:
 
 
 def resume_command(verb: str, out: Path) -> str:
-    return f"vecformer {verb} --resume --out {shlex.quote(str(final(out)))}"
+    return f"vecformer {verb} --resume --out {shell_word(final(out))}"
 
 
 def is_vacant(folder: Path) -> bool:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from vecformer_cli.core import Task
 from vecformer_cli.datasets.base import NO_TASK
+from vecformer_cli.datasets.identity import Identity
 
 
 def keep_sentinels(settings: dict[str, dict[str, Any]], task: Task) -> None:
@@ -15,6 +16,11 @@ def keep_sentinels(settings: dict[str, dict[str, Any]], task: Task) -> None:
     dataset = settings.setdefault("dataset", {})
     if task.kind == "regression" and task != NO_TASK and dataset.get("unlabelled") is None:
         dataset["unlabelled"] = []
+
+
+def identity_of(split: Mapping[str, Tensor], rows: int) -> Identity:
+    """It kept no more than a hash of each id."""
+    return Identity(split["keys"][:, 1] if "keys" in split else torch.arange(rows))
 
 
 def labels_by_row(known_labels: Tensor, split: Mapping[str, Tensor]) -> Tensor:

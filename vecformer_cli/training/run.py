@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import json
-import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import torch
 from pydantic import BaseModel, Field, StringConstraints, TypeAdapter
 from torch import Tensor
 
-from vecformer_cli.core import Task, VecformerError
+from vecformer_cli.core import Task, VecformerError, shell_word
 from vecformer_cli.datasets.base import Split
 from vecformer_cli.datasets.encoding import FeatureEncoding
 from vecformer_cli.datasets.identity import Identity
@@ -39,7 +37,9 @@ from vecformer_cli.training.loop import Record
 from vecformer_cli.training.result import Attention, Result, Trace
 from vecformer_cli.training.storage import read_tensors, write_json, write_tensors
 
-SPLIT, ENCODING, CALIBRATION = (f"{name}.safetensors" for name in ("split", "encoding", "calibration"))
+SPLIT, IDENTITY, ENCODING, CALIBRATION = (
+    f"{name}.safetensors" for name in ("split", "identity", "encoding", "calibration")
+)
 DATA = "given-{}"  # data that came from memory
 _ENCODING_TENSORS = ("node_divisors", "edge_divisors", "label_moments", "profile", "known_labels")
 CHECKPOINT, LOG, RESULT = "checkpoint.safetensors", "metrics.jsonl", "result.json"
@@ -79,7 +79,16 @@ class Manifest(BaseModel):
     def file_names(self) -> list[str]:
         """Those that training writes, but for the copies of data and TensorBoard's logs."""
         scoring = [CALIBRATION, ATTENTION] * (self.command == "finetune")
-        return [SPLIT, ENCODING, CHECKPOINT, LOG, *map(_WEIGHTS.format, self.stages), *scoring, RESULT]
+        return [
+            SPLIT,
+            *[IDENTITY] * (self.format_version > 1),
+            ENCODING,
+            CHECKPOINT,
+            LOG,
+            *map(_WEIGHTS.format, self.stages),
+            *scoring,
+            RESULT,
+        ]
 
 
 @dataclass(frozen=True)
@@ -119,9 +128,9 @@ class Run:
         """In a folder that has no run. `start` lends its finished stages."""
         inherited = {stage: start.read_stage(stage) for stage in start.pretraining_stages} if start else {}
         run = cls(path, manifest)
+        write_tensors(path / SPLIT, split)
         write_tensors(
-            path / SPLIT,
-            {**split, **{name: kept for name, kept in identity._asdict().items() if kept is not None}},
+            path / IDENTITY, {name: kept for name, kept in identity._asdict().items() if kept is not None}
         )
         write_tensors(
             path / ENCODING,
@@ -135,7 +144,7 @@ class Run:
 
     @property
     def shell_path(self) -> str:
-        return shlex.quote(str(self.path))
+        return shell_word(self.path)
 
     @property
     def resume_command(self) -> str:
@@ -190,12 +199,10 @@ class Run:
             return {part: tensors[part] for part in (*PARTS, *[SHIFTED] * (SHIFTED in tensors))}
 
     def identity(self) -> Identity:
-        """Format version 1 kept no more than a table's ids."""
-        tensors = self._read(SPLIT)[0]
-        names = tensors["keys"][:, 1] if "keys" in tensors else torch.arange(self.manifest.data.rows)
-        return Identity(
-            **{"names": names} | {name: tensors[name] for name in Identity._fields if name in tensors}
-        )
+        if self.manifest.format_version == 1:
+            return migrations.identity_of(self._read(SPLIT)[0], self.manifest.data.rows)
+        with reading_saved(self.path, IDENTITY):
+            return Identity(**self._read(IDENTITY)[0])
 
     def calibration(self) -> Calibration:
         with reading_saved(

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import shlex
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +15,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from vecformer_cli.core import Task, VecformerError
+from vecformer_cli.core import Task, VecformerError, shell_word
 from vecformer_cli.datasets.base import FittedFeatures, Split
 from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.graphs import Matrix, to_tensor
@@ -125,7 +124,7 @@ class NodeFeatures(FittedFeatures):
                     "'%s' alone predicts the label, or one of its classes, almost perfectly. If it is not "
                     "known before the label is, it is a leak: train from the start with --ignore %s",
                     column.name,
-                    shlex.quote(column.name.replace(",", "")),  # commas part names, which match without them
+                    shell_word(column.name.replace(",", "")),  # commas part names, which match without them
                 )
         if self.matrix:
             warn_of_leaks(self.matrix.values, self.task, self.y, split["train"].numpy(), "--features")

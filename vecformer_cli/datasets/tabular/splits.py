@@ -1,7 +1,6 @@
 """Splits of a table's labelled rows: stratified, from a column, by time or by group."""
 
 import logging
-import shlex
 from functools import partial
 
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 import pyarrow.compute as pc
 import torch
 
-from vecformer_cli.core import Task, VecformerError
+from vecformer_cli.core import Task, VecformerError, shell_word
 from vecformer_cli.datasets.base import Split, is_labelled
 from vecformer_cli.datasets.shifts import SHIFTS
 from vecformer_cli.datasets.splits import PARTS, random_split
@@ -143,7 +142,7 @@ def _named_parts(nodes: Table, place: int, task: Task, y: torch.Tensor, seed: in
         raise nodes.fault(
             row,
             f"'{words[row]}' in '{name}' is not train, valid, test or blank. Mend it, or use --split "
-            f"{shlex.quote(f'time:{name}')} or --split {shlex.quote(f'group:{name}')}",
+            f"{shell_word(f'time:{name}')} or --split {shell_word(f'group:{name}')}",
         )
     part, labelled = part.fillna(UNUSED).to_numpy(int, copy=True), is_labelled(y).numpy()
     if unused := np.count_nonzero(labelled & (part == UNUSED)):
