@@ -9,7 +9,10 @@ import pyarrow.compute as pc
 
 MISSING = ("na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "--", "?", ".")
 FALSE, TRUE = ("0", "0.0", "false", "f", "no", "n"), ("1", "1.0", "true", "t", "yes", "y")
-_IN_DOUBT = "may have decimals or thousands. Save the column without separators, or with more decimals"
+_IN_DOUBT = "may have decimals or thousands. Add --set decimal=point or --set decimal=comma"
+# A mark that cannot be one of thousands, or two marks.
+_BEYOND_DOUBT = r"\d[.,](\d\d?|\d{4,})(\D|$)|(^|\D)(0\d*|\d{4,})?[.,]\d|\d[.,]\d+[.,]\d"
+HEAD = 2000  # the rows that are looked at first
 
 
 class CellError(ValueError):
@@ -25,8 +28,16 @@ class CellError(ValueError):
         return cls(fault, ~fits.fill_null(True).to_numpy(), pc.mean(fits).as_py())
 
 
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return column.cast(pa.large_string())
+    if not is_list(column.type):
+        return column.cast(pa.large_string())
+    opening, comma, closing, nothing = pa.array(["[", ", ", "]", ""], pa.large_string())
+    items = pc.binary_join(column.cast(pa.large_list(pa.large_string())), comma)
+    return pc.binary_join_element_wise(opening, items, closing, nothing)
 
 
 def folded(text: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -82,12 +93,35 @@ def _readings(column: pa.ChunkedArray) -> dict[str, np.ndarray]:
     return readings
 
 
+def has_mark(column: pa.ChunkedArray, mark: str) -> bool:
+    return column.type == pa.large_string() and bool(pc.any(pc.match_substring(column, mark)).as_py())
+
+
+def is_in_doubt(column: pa.ChunkedArray) -> bool:
+    """Whether each of its points or commas may mark thousands as well as decimals."""
+    return (has_mark(column[:HEAD], ".") or has_mark(column, ".") or has_mark(column, ",")) and not any(
+        pc.any(pc.match_substring_regex(cells, _BEYOND_DOUBT)).as_py() for cells in (column[:HEAD], column)
+    )
+
+
 def thousands_mark(column: pa.ChunkedArray) -> str | None:
-    """The one that the column uses beyond doubt, if any."""
-    if column.type != pa.large_string() or not pc.any(pc.match_substring_regex(column, r",|\..*\.")).as_py():
+    """The one that goes with the column's numbers beyond doubt, if any: beside 0.5 it is the comma."""
+    if not (has_mark(column, ".") or has_mark(column, ",")):
         return None
-    mark, *others = _readings(column)
-    return mark if not others and pc.any(pc.match_substring(column, mark)).as_py() else None
+    with suppress(CellError):
+        mark, *others = _readings(column)
+        return None if others else mark
+    return None
+
+
+def common_thousands_mark(columns: Iterable[pa.ChunkedArray]) -> str | None:
+    """That of a table, if its columns show one and agree."""
+    shown: set[str] = set()
+    for column in columns:
+        # Once decimal points are shown, a column without commas can hardly add to that.
+        if "," not in shown or has_mark(column[:HEAD], ","):
+            shown.update(thousands_mark(column[:HEAD]) or ())
+    return shown.pop() if len(shown) == 1 else None
 
 
 def as_numbers(column: pa.ChunkedArray, thousands: str | None = None) -> np.ndarray:
@@ -102,11 +136,12 @@ def as_numbers(column: pa.ChunkedArray, thousands: str | None = None) -> np.ndar
     return first
 
 
-def refuse_points_in_doubt(column: pa.ChunkedArray) -> None:
-    """For a file with semicolons, which comes from where 1.234 may be a thousand and more."""
-    is_grouped = pc.match_substring_regex(column, r"^-?[1-9]\d{0,2}\.\d{3}$")
-    is_other = pc.and_not(pc.match_substring_regex(column, r"\d\.\d"), is_grouped)
-    if pc.any(is_grouped).as_py() and not pc.any(pc.or_(is_other, pc.match_substring(column, ","))).as_py():
+def refuse_points_in_doubt(column: pa.ChunkedArray, has_semicolons: bool) -> None:
+    """1.234 has decimals, unless the file comes from where it may not, or no smaller number has any."""
+    is_grouped = pc.match_substring_regex(column, r"\d\.\d{3}")
+    are_many = len(pc.unique(column.filter(is_grouped))) >= 10
+    is_mixed = are_many and pc.any(pc.match_substring_regex(column, r"^-?\d{2,3}$")).as_py()
+    if pc.any(is_grouped).as_py() and (has_semicolons or is_mixed):
         raise CellError(_IN_DOUBT, is_grouped.fill_null(False).to_numpy())
 
 

@@ -12,6 +12,7 @@ from vecformer_cli.tables.cells import CellError, as_text, without_missing
 
 Order = Literal["dmy", "mdy"]
 
+SERIAL_OF_1970 = 25569
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR_LAST = r"^(?P<first>[0-3]?\d)(?P<mark>[-/.])(?P<second>[0-3]?\d)[-/.](?:\d{4}|\d\d)(?:$|[ T,])"
 _SHAPES = (
@@ -31,9 +32,16 @@ def date_order(column: pa.ChunkedArray) -> Order | None:
     return "dmy" if is_day[0] or pc.all(pc.equal(mark, ".")).as_py() else None
 
 
+def are_serial_dates(text: pa.ChunkedArray) -> bool:
+    """A spreadsheet's count of days, from 1927 to 2064."""
+    return bool(pc.all(pc.match_substring_regex(text, r"^[1-5]\d{4}(\.\d+)?$")).as_py())
+
+
 def as_days(column: pa.ChunkedArray, order: Order | None = None) -> np.ndarray:
     """`order` serves where the column does not show its own."""
     text = without_missing(as_text(column))
+    if are_serial_dates(text):
+        return text.cast(pa.float64()).to_numpy() - SERIAL_OF_1970
     fits = pc.match_substring_regex(text, "|".join(f"(?:{shape})" for shape in _SHAPES))
     if not pc.all(fits, min_count=0).as_py():
         raise CellError.unless(fits, "is not a date. Write it as 2024-03-31, or leave it blank")

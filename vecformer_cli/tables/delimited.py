@@ -10,21 +10,24 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from vecformer_cli.tables.layout import COMMENT, find_layout
+from vecformer_cli.tables.packing import File
 from vecformer_cli.tables.raw import SAMPLE_ROWS, Cells, note_titles, trimmed
 
 SAMPLE_BYTES = 1 << 22
 
 
-def from_text(path: Path) -> Cells:
-    with pa.input_stream(path) as stream:
-        lines = stream.read(SAMPLE_BYTES).splitlines(keepends=True)
+def from_text(file: File, path: Path) -> Cells:
+    """`file` is in UTF-8, and `path` is where it came from."""
+    lines = file.read(SAMPLE_BYTES).splitlines(keepends=True)
     is_whole = len(lines) <= SAMPLE_ROWS and sum(map(len, lines)) < SAMPLE_BYTES
     sample = [line.decode("utf-8-sig") for line in (lines if is_whole else lines[:-1][:SAMPLE_ROWS])]
+    if sample and "\0" in sample[0]:
+        raise UnicodeError("it has zero bytes")
     separator, names, top, header_end = find_layout(sample)
     note_titles(path, top)
     if is_whole and not "".join(sample[header_end:]).strip():
         return Cells(names, [pa.chunked_array([], pa.large_string())] * len(names), range(0))
-    with pa.input_stream(path) as stream:
+    with file.open() as stream:
         stream.read(sum(map(len, lines[:header_end])))
         if separator == " ":
             return Cells(names, *_read_words(stream, len(names), top + 2))

@@ -23,6 +23,7 @@ class Cells(NamedTuple):
     columns: Sequence[pa.ChunkedArray]
     row_numbers: Sequence[int] | np.ndarray | None = None  # in a sheet or a text; otherwise they count from 1
     has_semicolons: bool = False
+    exact: frozenset[str] = frozenset()
 
 
 def trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:

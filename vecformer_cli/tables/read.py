@@ -1,7 +1,9 @@
 """Reads a table from delimited text, Parquet, a workbook or a DataFrame."""
 
 import os
+from contextlib import suppress
 from functools import reduce
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +15,20 @@ import pyarrow.parquet
 
 from vecformer_cli.core import VecformerError
 from vecformer_cli.files import PathLike, reading
+from vecformer_cli.tables.cells import common_thousands_mark
 from vecformer_cli.tables.delimited import from_text
 from vecformer_cli.tables.layout import find_header
+from vecformer_cli.tables.packing import WORKBOOKS, File, files_in, joined
 from vecformer_cli.tables.raw import SAMPLE_ROWS, Cells, note_titles, trimmed
 from vecformer_cli.tables.table import Table
 
-_FIX = "Mend it. A table is CSV or TSV in UTF-8 (perhaps gzipped), Parquet or xlsx, with a header row."
+_FIX = "Mend it. A table is CSV or TSV, Parquet or xlsx, with a header row."
+_ENCODINGS = 'Excel\'s "CSV" is cp1252 in the West, and its "Unicode text" is utf-16.'
 
 
-def read_table(source: PathLike | pd.DataFrame, called: str = "the table") -> Table:
+def read_table(
+    source: PathLike | pd.DataFrame, called: str = "the table", encoding: str | None = None
+) -> Table:
     """Text stays text, without the spaces around it. Titles, blank rows and blank columns are dropped."""
     if isinstance(source, pd.DataFrame):
         with reading(called, "Give its columns plain types."):
@@ -31,9 +38,25 @@ def read_table(source: PathLike | pd.DataFrame, called: str = "the table") -> Ta
     path = Path(source)
     if not path.exists():
         raise VecformerError(f"The file {path} does not exist. Check its path.")
-    readers = {".parquet": _from_parquet, ".pq": _from_parquet, ".xlsx": _from_workbook}
     with reading(path, _FIX):
-        return _tidy(str(path), readers.get(path.suffix.lower(), from_text)(path))
+        return _tidy(str(path), _from_path(path, encoding))
+
+
+def _from_path(path: Path, encoding: str | None) -> Cells:
+    files = files_in(path)
+    if all(file.has_suffix(".parquet", ".pq") for file in files):
+        return _from_parquet(path, files)
+    if len(files) == 1 and files[0].has_suffix(*WORKBOOKS):
+        return _from_workbook(path, files[0])
+    try:
+        return from_text(joined([file.in_utf8(encoding) for file in files]), path)
+    except (UnicodeError, pa.ArrowInvalid) as error:
+        if isinstance(error, pa.ArrowInvalid) and "UTF8" not in str(error):
+            raise
+        raise VecformerError(
+            f"Cannot read {path}: it is not text in {encoding or 'UTF-8'}. Save it as UTF-8, or name the "
+            f"tables' encoding with --encoding. {_ENCODINGS}"
+        ) from error
 
 
 def _tidy(source: str, cells: Cells) -> Table:
@@ -56,27 +79,47 @@ def _tidy(source: str, cells: Cells) -> Table:
         numbers,
         cells.row_numbers is not None,
         cells.has_semicolons,
+        common_thousands_mark(column for name, column in named if name not in cells.exact),
+        cells.exact,
     )
 
 
 def _from_frame(frame: pd.DataFrame) -> Cells:
     if any(frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
-    columns = (
-        column.astype("string") if column.dtype in (object, "category") else column
-        for _, column in frame.items()
-    )
-    return Cells(list(frame.columns), [pa.table({"cells": pa.array(column)})[0] for column in columns])
+    elif len(frame) == frame.shape[1] and frame.index.is_unique and set(frame.index) == set(frame.columns):
+        frame = frame.loc[frame.columns]  # a matrix, whose rows' names are about to be lost
+    return Cells(list(frame.columns), [pa.table({"cells": _array(column)})[0] for _, column in frame.items()])
 
 
-def _from_parquet(path: Path) -> Cells:
-    table = pyarrow.parquet.read_table(path)
+def _array(column: pd.Series) -> pa.Array:
+    if column.dtype == object and isinstance(next(iter(column.dropna()), None), list | tuple | np.ndarray):
+        with suppress(pa.ArrowException):
+            if pa.types.is_primitive((lists := pa.array(column)).type.value_type):
+                return lists
+    return pa.array(column.astype("string") if column.dtype in (object, "category") else column)
+
+
+def _from_parquet(path: Path, files: list[File]) -> Cells:
+    if path.is_dir():  # Arrow also reads the columns in the names of its folders
+        table = pyarrow.parquet.read_table(path)
+    else:
+        table = pa.concat_tables(pyarrow.parquet.read_table(pa.BufferReader(file.read())) for file in files)
     return Cells(table.column_names, table.columns)
 
 
-def _from_workbook(path: Path) -> Cells:
+def _from_workbook(path: Path, file: File) -> Cells:
     """Its first sheet."""
-    sheet = pd.read_excel(path, header=None, dtype=str, na_filter=False, engine="calamine")
+    values = pd.read_excel(
+        BytesIO(file.read()), header=None, dtype=object, na_filter=False, engine="calamine"
+    )
+    sheet = values.astype(str)
     top, names = find_header(sheet[:SAMPLE_ROWS].to_numpy().tolist())
     note_titles(path, top)
-    return Cells(names, _from_frame(sheet[top + 1 :]).columns, range(top + 2, len(sheet) + 1))
+    exact = frozenset(
+        name.strip()
+        for name, (_, cells) in zip(names, values[top + 1 :].items(), strict=True)
+        if float in map(type, cells)
+    )
+    columns = [pa.chunked_array([cells], pa.large_string()) for _, cells in sheet[top + 1 :].items()]
+    return Cells(names, columns, range(top + 2, len(sheet) + 1), exact=exact)

@@ -16,7 +16,18 @@ from vecformer_cli.tables.cells import (
     as_finite_numbers,
     as_numbers,
     as_text,
+    has_mark,
+    is_in_doubt,
     refuse_points_in_doubt,
+    thousands_mark,
+)
+
+ADDED = 0  # the row number of a node that is in no row of the file
+# As in Neo4j's age:int and person:ID(People).
+_TYPE = re.compile(
+    r"(?<=.):(id|label|int|long|short|byte|float|double|boolean|char|string|(local)?date(time)?)"
+    r"(\[\]|\(.*\))?$",
+    re.IGNORECASE,
 )
 
 
@@ -28,6 +39,8 @@ class Table:
     row_numbers: Sequence[int] | np.ndarray
     may_lack_header: bool = False  # so that `names` are its first row
     has_semicolons: bool = False
+    thousands: str | None = None  # the mark, for columns that leave it in doubt
+    exact: frozenset[str] = frozenset()  # the columns that a workbook holds as numbers, so beyond doubt
     whole: Table | None = None  # of which these are some rows
 
     def __len__(self) -> int:
@@ -44,7 +57,7 @@ class Table:
     def find(self, *names: str) -> int | None:
         """The place of the first of `names` that is here, spelt exactly or else loosely."""
         for name in names:
-            for spelling in (str.strip, plain):
+            for spelling in (str.strip, plain, lambda name: plain(_TYPE.sub("", name))):
                 places = [
                     place
                     for place, own in enumerate(self.names)
@@ -78,14 +91,31 @@ class Table:
             raise self.fault(row, f"'{self.names[place]}' is blank. Fill it in, or delete the row")
         return column
 
-    def parsed(self, place: int, parse: Callable[[pa.ChunkedArray], np.ndarray], fix: str = "") -> np.ndarray:
+    def parsed(self, place: int, parse: Callable[..., np.ndarray], fix: str = "") -> np.ndarray:
+        """With `as_numbers` or `as_finite_numbers`, the table settles what the column leaves in doubt."""
+        column = self.columns[place]
         try:
-            if self.has_semicolons and parse in (as_numbers, as_finite_numbers):
-                refuse_points_in_doubt(self.columns[place])
-            return parse(self.columns[place])
+            if parse in (as_numbers, as_finite_numbers) and is_in_doubt(column):
+                if mark := self._thousands_in(place):
+                    return parse(column, mark)
+                refuse_points_in_doubt(column, self.has_semicolons)
+            return parse(column)
         except CellError as error:
-            cell = f"'{self.text(place)[error.row]}' in '{self.names[place]}'"
-            raise self.fault(error.row, f"{cell} {error}{fix}") from error
+            cell = str(as_text(column[error.row :][:1])[0])
+            cell = cell if len(cell) <= 60 else f"{cell[:57]}..."
+            raise self.fault(error.row, f"'{cell}' in '{self.names[place]}' {error}{fix}") from error
+
+    def _thousands_in(self, place: int) -> str | None:
+        if self.names[place] in self.exact:
+            return ","
+        if (
+            mark := (None if self.whole is None else thousands_mark(self.whole.columns[place]))
+            or self.thousands
+        ):
+            return mark
+        # Whatever made true fractions of the other columns would have done so here, were these decimals.
+        has_fractions = self.exact or any(pa.types.is_floating(column.type) for column in self.columns)
+        return "," if has_fractions and has_mark(self.columns[place], ",") else None
 
     def numbers(self, place: int) -> np.ndarray:
         """NaN where a cell is blank."""
@@ -101,10 +131,27 @@ class Table:
             whole=self if self.whole is None else self.whole,
         )
 
+    def with_more_rows(self, place: int, ids: pa.Array) -> Table:
+        """They have these ids, and are otherwise blank."""
+        columns = [
+            pa.chunked_array([*column.chunks, pa.nulls(len(ids), column.type)]) for column in self.columns
+        ]
+        own = self.columns[place] if self.columns[place].type == ids.type else self.text(place)
+        columns[place] = pa.chunked_array([*own.chunks, ids.cast(own.type)])
+        return replace(self, columns=columns, row_numbers=np.r_[self.row_numbers, np.full(len(ids), ADDED)])
+
+    def listed(self) -> Table:
+        """Without the rows of `with_more_rows`."""
+        if isinstance(self.row_numbers, range) or (is_listed := np.not_equal(self.row_numbers, ADDED)).all():
+            return self
+        return self.take(is_listed)
+
     def with_blanks(self, words: Sequence[str], places: Iterable[int]) -> Table:
         """With these words taken for blank cells in these columns."""
         columns, blank = list(self.columns), pa.array([word.lower() for word in words], pa.large_string())
         for place in places if words else ():
+            if pa.types.is_nested(columns[place].type):
+                continue
             text = pc.replace_substring_regex(pc.utf8_lower(self.text(place)), r"\.0$", "")
             columns[place] = pc.if_else(pc.is_in(text, blank), None, columns[place])
         return replace(self, columns=columns)

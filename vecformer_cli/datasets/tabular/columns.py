@@ -2,6 +2,8 @@
 
 import logging
 import re
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Literal
 
@@ -16,23 +18,30 @@ from vecformer_cli.datasets.graphs import Matrix
 from vecformer_cli.datasets.tabular.splits import PART_OF_WORD
 from vecformer_cli.tables import Table
 from vecformer_cli.tables.cells import (
+    HEAD,
     CellError,
     are_truth_words,
     as_booleans,
     as_finite_numbers,
     folded,
+    has_mark,
+    is_list,
     thousands_mark,
     without_missing,
 )
-from vecformer_cli.tables.dates import Order, as_days, date_order
+from vecformer_cli.tables.dates import Order, are_serial_dates, as_days, date_order
+from vecformer_cli.tables.vectors import as_vectors, holds_vectors
 
 log = logging.getLogger(__name__)
+
+Kind = Literal["number", "boolean", "date"]
 
 SKEWED, QUANTILES, MOST_DEVIATIONS = 2, 101, 8
 MOST_CATEGORIES, FEWEST_PER_CATEGORY = 1000, 3
 MOSTLY = 0.9  # a column with this share of numbers or dates is one with slips in it
 DAYS_PER_YEAR = 365.2425
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|idx|uuid))$|[a-z](Id|ID)$")
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datum|dob)($|[\W_])|_(at|on)$)|[a-z]Date$")
 _OR_LEAVE_OUT = ". Or add --set missing=WORD, or name the column in --categorical or --ignore"
 
 
@@ -40,9 +49,10 @@ class Quantity(BaseModel):
     """Standardised, or if skewed replaced by its rank. A blank becomes the mean, and is flagged."""
 
     name: str
-    kind: Literal["number", "boolean", "date"]
+    kind: Kind
     order: Order | None = None  # of day and month
-    thousands: str | None = None  # the mark, for later tables that leave it in doubt
+    # Its mark, where that is not the table's. None is from runs that took 1.567 for decimals in any table.
+    thousands: str | None = ""
     mean: float = 0
     deviation: float = 1
     quantiles: list[float] = []
@@ -50,10 +60,11 @@ class Quantity(BaseModel):
     has_seasons: bool = False
 
     def values(self, table: Table, place: int, fix: str = "") -> np.ndarray:
-        as_number = (
-            partial(as_finite_numbers, thousands=self.thousands) if self.thousands else as_finite_numbers
-        )
-        parsers = {"number": as_number, "boolean": as_booleans}
+        if self.thousands:
+            table = replace(table, thousands=self.thousands)
+        elif self.thousands is None and not (table.has_semicolons or has_mark(table.columns[place], ",")):
+            table = replace(table, thousands=",")
+        parsers = {"number": as_finite_numbers, "boolean": as_booleans}
         return table.parsed(place, parsers.get(self.kind, partial(as_days, order=self.order)), fix)
 
     def fit(self, values: np.ndarray) -> "Quantity":
@@ -79,12 +90,7 @@ class Quantity(BaseModel):
     def encode(self, table: Table, place: int) -> Matrix:
         values = self.values(table, place)
         is_blank = np.isnan(values)
-        if is_blank.any() and not self.has_blanks:
-            log.warning(
-                "'%s' has %s blanks, and had none in training. They count as its mean.",
-                self.name,
-                f"{is_blank.sum():,}",
-            )
+        _warn_of_new_blanks(self, is_blank)
         parts = [
             ((self._ranked(values) - self.mean) / self.deviation).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
         ]
@@ -102,6 +108,35 @@ class Quantity(BaseModel):
         return ", ".join([self.kind, *(note for note, applies in notes.items() if applies)])
 
 
+class Vector(BaseModel):
+    """Numbers in one cell, each standardised. A blank becomes the mean, and is flagged."""
+
+    name: str
+    kind: Literal["vector"] = "vector"
+    means: list[float]
+    deviations: list[float]
+    has_blanks: bool
+
+    def encode(self, table: Table, place: int) -> Matrix:
+        values = table.parsed(place, partial(as_vectors, width=len(self.means)))
+        is_blank = np.isnan(values).all(1)
+        _warn_of_new_blanks(self, is_blank)
+        standard = ((values - self.means) / self.deviations).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+        return np.nan_to_num(np.column_stack([standard, *[is_blank] * self.has_blanks])).astype(np.float32)
+
+    def __str__(self) -> str:
+        return f"vector of {len(self.means):,} numbers{', with blanks' * self.has_blanks}"
+
+
+def _warn_of_new_blanks(column: Quantity | Vector, is_blank: np.ndarray) -> None:
+    if is_blank.any() and not column.has_blanks:
+        log.warning(
+            "'%s' has %s blanks, and had none in training. They count as its mean.",
+            column.name,
+            f"{is_blank.sum():,}",
+        )
+
+
 class Category(BaseModel):
     """One-hot, in any letter case. A blank is a category, and rare and unseen ones share the last column."""
 
@@ -109,13 +144,14 @@ class Category(BaseModel):
     kind: Literal["category"] = "category"
     categories: list[str]
     rare: list[str]  # the first of them
+    drops_periods: bool = False  # at the end of a value
 
     @property
     def has_rare(self) -> bool:
         return bool(self.rare)
 
     def encode(self, table: Table, place: int) -> Matrix:
-        words = _words(table, place)
+        words = _words(table, place, self.drops_periods)
         codes = pc.index_in(words, pa.array(self.categories, pa.large_string()))
         unseen = set(pc.unique(words.filter(codes.is_null())).to_pylist()) - set(self.rare)
         if unseen and len(self.rare) < MOST_CATEGORIES:
@@ -133,23 +169,36 @@ class Category(BaseModel):
         return f"category, {len(self.categories):,} values{' and the rare ones as one' * self.has_rare}"
 
 
-Column = Annotated[Quantity | Category, Field(discriminator="kind")]
+Column = Annotated[Quantity | Vector | Category, Field(discriminator="kind")]
 
 
-def _words(table: Table, place: int) -> pa.ChunkedArray:
+def _words(table: Table, place: int, drops_periods: bool = True) -> pa.ChunkedArray:
     """pandas writes a whole number as 7.0 once its column has a blank."""
-    return pc.replace_substring_regex(folded(table.text(place)), r"^(\d+)\.0$", r"\1").fill_null("")
+    ending = r"^(\d+)\.0$|([^.])\.$" if drops_periods else r"^(\d+)\.0$()"
+    return pc.replace_substring_regex(folded(table.text(place)), ending, r"\1\2").fill_null("")
 
 
-def fit_column(
-    table: Table, place: int, *, is_category: bool, dates: Order | None
-) -> Quantity | Category | str:
+def fit_column(table: Table, place: int, *, is_category: bool, dates: Order | None) -> Column | str:
     """The column's encoding, or why it is left out."""
+    fit = partial(_fit, place=place, is_category=is_category, dates=dates)
+    # The blanks of added nodes must not make a feature of a constant or an identifier.
+    if (listed := table.listed()) is not table and isinstance(reason := fit(listed), str):
+        return reason
+    return fit(table)
+
+
+def _fit(table: Table, place: int, is_category: bool, dates: Order | None) -> Column | str:
     name, column = table.names[place], table.columns[place]
-    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
-        return "it holds no plain values"
     if place not in table.named_places():
         return "it has no name"
+    if name.endswith(":IGNORE"):
+        return "its header says so"
+    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
+        is_vector = is_list(column.type) and len(lists := column.drop_null()) and holds_vectors(lists)
+        if not is_vector:
+            return "it holds no plain values"
+        if not is_category:
+            return _fit_vector(table, place)
     if is_category:
         return _fit_category(table, place)
     if not len(filled := without_missing(table.text(place)).drop_null()):
@@ -157,7 +206,24 @@ def fit_column(
     sample = filled.take(np.linspace(0, len(filled) - 1, min(len(filled), 1000), dtype=int))
     if pc.any(pc.match_substring_regex(sample, r"^0\d+$")).as_py():  # codes, as in 00501
         return _fit_category(table, place)
-    for kind, parse in (("number", as_finite_numbers), ("boolean", as_booleans), ("date", as_days)):
+    if kind := _kind_of_quantity(name, filled, sample):
+        return _fit_quantity(table, place, kind, dates)
+    if holds_vectors(sample):
+        return _fit_vector(table, place)
+    if set(pc.unique(pc.utf8_lower(filled)).to_pylist()) <= PART_OF_WORD.keys():
+        return f"it names a split; to use that, add --split '{name}'"
+    return _fit_category(table, place)
+
+
+def _kind_of_quantity(name: str, filled: pa.ChunkedArray, sample: pa.ChunkedArray) -> Kind | None:
+    if _DATE_NAME.search(name) and are_serial_dates(filled):
+        return "date"
+    parsers: dict[Kind, Callable[[pa.ChunkedArray], np.ndarray]] = {
+        "number": as_finite_numbers,
+        "boolean": as_booleans,
+        "date": as_days,
+    }
+    for kind, parse in parsers.items():
         try:
             parse(sample)
         except CellError as error:
@@ -165,17 +231,34 @@ def fit_column(
                 error.share_that_fits >= MOSTLY or (kind == "number" and _has_few_words(sample))
             ):
                 continue
-        if kind == "boolean" and not are_truth_words(pc.unique(filled).to_pylist()):
-            continue
-        quantity = Quantity(
-            name=name, kind=kind, order=date_order(filled) or dates if kind == "date" else None
-        )
-        values = quantity.values(table, place, _OR_LEAVE_OUT)
-        quantity.thousands = thousands_mark(column) if kind == "number" else None
-        return _why_useless(name, values, kind) or quantity.fit(values)
-    if set(pc.unique(pc.utf8_lower(filled)).to_pylist()) <= PART_OF_WORD.keys():
-        return f"it names a split; to use that, add --split '{name}'"
-    return _fit_category(table, place)
+        if kind != "boolean" or are_truth_words(pc.unique(filled).to_pylist()):
+            return kind
+    return None
+
+
+def _fit_quantity(table: Table, place: int, kind: Kind, dates: Order | None) -> Quantity | str:
+    quantity = Quantity(name=table.names[place], kind=kind)
+    cells = (table if table.whole is None else table.whole).columns[place]
+    if kind == "date":
+        quantity.order = date_order(cells) or dates
+    elif kind == "number" and (table.thousands != "," or has_mark(cells, ",")):
+        own = thousands_mark(cells if has_mark(cells, ",") else cells[:HEAD])
+        quantity.thousands = own if own and own != table.thousands else ""
+    values = quantity.values(table, place, _OR_LEAVE_OUT)
+    return _why_useless(quantity.name, values, kind) or quantity.fit(values)
+
+
+def _fit_vector(table: Table, place: int) -> Vector | str:
+    values = np.ma.masked_invalid(table.parsed(place, as_vectors, ". Or name the column in --ignore"), False)
+    deviations = values.std(0).filled(0)
+    if not deviations.any():
+        return "it is constant"
+    return Vector(
+        name=table.names[place],
+        means=values.mean(0).filled(0).tolist(),
+        deviations=np.where(deviations, deviations, 1).tolist(),
+        has_blanks=np.ma.getmaskarray(values).all(1).any(),
+    )
 
 
 def _has_few_words(sample: pa.ChunkedArray) -> bool:
@@ -213,4 +296,5 @@ def _fit_category(table: Table, place: int) -> Category | str:
         name=table.names[place],
         categories=common["word"].to_pylist(),
         rare=counts["word"][len(common) :][:MOST_CATEGORIES].to_pylist(),
+        drops_periods=True,
     )

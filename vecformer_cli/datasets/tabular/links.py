@@ -3,21 +3,20 @@
 import logging
 import re
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from vecformer_cli.core import VecformerError, plain
+from vecformer_cli.core import VecformerError
 from vecformer_cli.datasets.tabular.options import TableOptions
-from vecformer_cli.datasets.tabular.spellings import Ids, as_whole_numbers
+from vecformer_cli.datasets.tabular.spellings import Ids, as_whole_numbers, merged, require_all_digits
 from vecformer_cli.tables import Table
 from vecformer_cli.tables.cells import as_finite_numbers, as_text, folded
 
 log = logging.getLogger(__name__)
-
-SOURCES, TARGETS = ("source", "src", "from"), ("target", "dst", "to")
 
 
 def id_keys(ids: Ids) -> pa.Array:
@@ -28,7 +27,8 @@ def id_keys(ids: Ids) -> pa.Array:
 def id_column(nodes: Table, name: str | None) -> int:
     if name is not None:
         return nodes.place(name)
-    if (place := nodes.find("id", "node_id", "node")) is None:
+    marked = [name for name in nodes.names if re.search(r":ID(\(.*\))?$", name)]  # by Neo4j
+    if (place := nodes.find(*marked, "id", "node_id", "node")) is None:
         # pandas saves its index, which may be the ids, as a first column without a name.
         place = next(iter(nodes.named_places()), 0)
         cells = nodes.text(place)
@@ -45,99 +45,98 @@ def node_ids(nodes: Table, place: int) -> pa.Array:
     ids = nodes.filled(place).combine_chunks()
     if not len(ids):
         raise VecformerError(f"{nodes.source} has a header but no rows. Give one row per node.")
-    first = pc.index_in(ids, ids).to_numpy()
+    keys = merged(ids) if ids.type == pa.large_string() else ids
+    first = pc.index_in(keys, keys).to_numpy()
     if len(repeats := np.flatnonzero(first != np.arange(len(ids)))):
-        row = repeats[0]
+        require_all_digits(nodes, place)
+        row, twin = repeats[0], ids[first[repeats[0]]]
         raise nodes.fault(
             row,
-            f"the id '{ids[row]}' is also in row {nodes.row_numbers[first[row]]} ({len(repeats):,} repeats "
-            "in all). Keep one row per node, or name another column with --id",
+            f"the id '{ids[row]}' is also in row {nodes.row_numbers[first[row]]}"
+            + f", as '{twin}'" * (twin != ids[row])
+            + f" ({len(repeats):,} repeats in all). Keep one row per node, or name another column with --id",
         )
     return ids
 
 
 def places_of(names: pa.ChunkedArray, ids: pa.Array) -> np.ndarray:
-    """Each name's node, or -1. Letter case counts only where it tells two nodes apart."""
+    """Each name's node, or -1. Spelling counts only where it tells two nodes apart."""
+    return _with_respelt(_exact_places(names, ids), names, ids)
+
+
+def _exact_places(names: pa.ChunkedArray, ids: pa.Array) -> np.ndarray:
     if names.type != ids.type:
         names, ids = as_text(names), as_text(ids)
-    places = pc.index_in(names, ids)
-    if places.null_count and ids.type == pa.large_string():
-        lowered = folded(ids)
-        if len(pc.unique(lowered)) == len(ids):
-            places = pc.index_in(folded(names), lowered)
-    return places.fill_null(-1).to_numpy()
+    return pc.index_in(names, ids).fill_null(-1).to_numpy()
 
 
-def end_columns(edges: Table, options: TableOptions) -> list[int]:
-    weight = edges.find(options.weight) if options.weight else None
-    ends = [None if name is None else edges.place(name) for name in (options.source, options.target)]
-    if ends == [None, None] and None not in (usual := [edges.find(*SOURCES), edges.find(*TARGETS)]):
-        ends = usual
-    free = [place for place in edges.named_places() if place not in (weight, *ends)]
-    if len(free) < ends.count(None) or ends[0] == ends[1] is not None:
-        raise VecformerError(
-            f"{edges.source} needs two columns, one for each end of an edge. It has: "
-            f"{', '.join(edges.names)}."
-        )
-    return [free.pop(0) if place is None else place for place in ends]
+def _with_respelt(places: np.ndarray, names: pa.ChunkedArray, ids: pa.Array) -> np.ndarray:
+    if not (is_open := places < 0).any():
+        return places
+    places, rest = places.copy(), names.filter(is_open).combine_chunks().dictionary_encode("encode")
+    found = np.full(len(rest.dictionary), -1)
+    for spelling in (id_keys, as_whole_numbers):
+        keys = spelling(ids)
+        if len(pc.unique(keys)) == len(ids):
+            found = pc.index_in(spelling(rest.dictionary), keys).fill_null(-1).to_numpy()
+            break
+    places[is_open] = found[rest.indices]
+    return places
 
 
-def with_every_edge(edges: Table, ids: pa.Array | None, has_header: bool | None) -> Table:
-    """Where the file has no header, its first row is an edge too."""
-    if has_header is not None:
-        return edges if has_header else edges.without_header()
-    if not edges.may_lack_header or 0 not in edges.named_places():
-        return edges
-    names = edges.names[:2]
-    known = (
-        pa.chunked_array([as_text(ids)])
-        if ids is not None
-        else pa.chunked_array(
-            [chunk for place in range(len(names)) for chunk in edges.text(place).chunks], pa.large_string()
-        )
-    )
-    are_nodes = (places_of(pa.chunked_array([names], pa.large_string()), known.combine_chunks()) >= 0).any()
-    is_usual = {plain(name) for name in names} <= {*SOURCES, *TARGETS}
-    are_numbers = all(name.isdecimal() for name in names)
-    if ids is None and not (are_nodes or are_numbers or is_usual):
-        log.warning(
-            "Taking %s as the header of %s. If that is an edge, add --set edge_header=false.",
-            ", ".join(names),
-            edges.source,
-        )
-    return edges.without_header() if (are_nodes or are_numbers) and not is_usual else edges
+def share_of_ids(column: pa.ChunkedArray, ids: pa.Array) -> float:
+    """Of its different values."""
+    if pa.types.is_nested(column.type) or not len(values := column.unique().drop_null()):
+        return 0
+    return float(np.mean(places_of(pa.chunked_array([values]), ids) >= 0))
 
 
-def ids_in(edges: Table, options: TableOptions) -> pa.Array:
-    """For a graph without a table of nodes."""
-    chunks = [chunk for place in end_columns(edges, options) for chunk in as_text(edges.filled(place)).chunks]
-    return pc.unique(pa.chunked_array(chunks, pa.large_string()))
+def ids_in(edges: Table, ends: list[int]) -> pa.Array:
+    """The nodes that the edges name, each once."""
+    distinct = [edges.filled(place).unique() for place in ends]
+    ids = pc.unique(pa.chunked_array(map(as_text, distinct), pa.large_string()))
+    whole = merged(ids)
+    if not whole.equals(ids) or any(pa.types.is_floating(each.type) for each in distinct):
+        for place in ends:
+            require_all_digits(edges, place)
+    return ids if len(whole := whole.unique()) == len(ids) else whole
 
 
-def adjacency(edges: Table, ids: pa.Array, nodes_source: str, options: TableOptions) -> sp.csr_array:
+class Links(NamedTuple):
+    edges: Table
+    ends: list[int]  # their columns
+    places: np.ndarray  # 2 × edges: each end's node, or -1
+
+    @classmethod
+    def between(cls, edges: Table, ends: list[int], ids: pa.Array) -> Self:
+        def find(end: int) -> np.ndarray:
+            places = _exact_places(names := edges.filled(end), ids)
+            if places.min() < 0:
+                require_all_digits(edges, end)
+            return _with_respelt(places, names, ids)
+
+        if not len(edges):
+            raise VecformerError(f"{edges.source} has no edges. Give one row per edge.")
+        with ThreadPoolExecutor(2) as pool:
+            return cls(edges, ends, np.stack(list(pool.map(find, ends))))
+
+    @property
+    def is_known(self) -> np.ndarray:
+        return self.places.min(0) >= 0
+
+
+def adjacency(links: Links, nodes: int, options: TableOptions) -> sp.csr_array:
     """Sources × targets, without self-loops. It is boolean, or holds the weights as they are given."""
-    if not len(edges):
-        raise VecformerError(f"{edges.source} has no edges. Give one row per edge.")
-    columns = end_columns(edges, options)
-    with ThreadPoolExecutor(2) as pool:
-        source, target = pool.map(lambda place: places_of(edges.filled(place), ids), columns)
-    known = (source >= 0) & (target >= 0)
+    (edges, columns, (source, target)), known = links, links.is_known
     if unknown := len(known) - np.count_nonzero(known):
         row = int(known.argmin())
         name = edges.text(columns[int(source[row] >= 0)])[row].as_py()
-        if options.unknown_nodes == "refuse":
-            raise edges.fault(
-                row,
-                f"'{name}' is not an id in {nodes_source}{_near_miss(name, ids)}. Edges with an unknown end: "
-                f"{unknown:,}. Add those nodes, check --id, --source and --target, or add --set "
-                "unknown_nodes=drop",
-            )
         log.warning("Leaving out %s edges to unknown nodes, such as '%s'.", f"{unknown:,}", name)
     weights = _weights(edges, options.weight) if options.weight else known
     kept = known & (source != target) & (weights > 0)
     if not kept.all():
         source, target, weights = source[kept], target[kept], weights[kept]
-    matrix = sp.csr_array((weights, (source, target)), (len(ids), len(ids)))
+    matrix = sp.csr_array((weights, (source, target)), (nodes, nodes))
     if not options.directed:  # an edge that is listed from both ends is one edge
         matrix = matrix.maximum(matrix.T)
     count = matrix.nnz // (1 if options.directed else 2)
@@ -154,15 +153,6 @@ def adjacency(edges: Table, ids: pa.Array, nodes_source: str, options: TableOpti
         "".join(f"; {number:,} {what}" for what, number in notes.items() if number),
     )
     return matrix
-
-
-def _near_miss(name: str, ids: pa.Array) -> str:
-    """Spreadsheets drop leading zeros, and pandas adds decimals."""
-    number = r"^0+(\d)|\.0*$"
-    row = pc.index(
-        pc.replace_substring_regex(as_text(ids), number, r"\1"), re.sub(number, r"\1", name)
-    ).as_py()
-    return f", which has '{ids[row]}'" if row >= 0 else ""
 
 
 def _weights(edges: Table, name: str) -> np.ndarray:

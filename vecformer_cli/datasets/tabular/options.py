@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, PlainSerializer
+from pydantic import BeforeValidator, PlainSerializer, field_validator
 
 from vecformer_cli.core import Names, Options
 from vecformer_cli.datasets.in_memory import InMemory
@@ -19,6 +19,7 @@ File = Annotated[
     ),
     PlainSerializer(lambda given: None if given is None else str(given)),
 ]
+Mark = Literal[".", ","] | None
 
 
 class TableOptions(Options):
@@ -35,10 +36,30 @@ class TableOptions(Options):
     unlabelled: Names | None = None  # the words that mean no label, if not the usual ones
     missing: Names = ()  # more words that mean a blank among the features
     dates: Order | None = None
+    decimal: Literal["point", "comma"] | None = None
     source: str | None = None
     target: str | None = None
     edge_header: bool | None = None
     weight: str | None = None
     directed: bool = False
-    unknown_nodes: Literal["refuse", "drop"] = "refuse"
+    unknown_nodes: Literal["refuse", "drop", "add"] | None = None  # by default, add to labels alone
     feature_rows: Literal["table", "id"] | None = None
+    # Training fills these in, for later tables.
+    edge_columns: Names = ()  # the two ends first
+    thousands: tuple[Mark, Mark] = (None, None)  # the marks that the nodes and the edges showed
+
+    @property
+    def is_from_a_run(self) -> bool:
+        """A run hands on every setting, with those that other tables have no use for."""
+        return {"dates", "missing", "unlabelled", "edge_header", "feature_rows"} <= self.model_fields_set
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, name: str | None) -> str | None:
+        try:
+            "a".encode("utf-8" if name is None else name)
+        except LookupError:
+            raise ValueError(
+                "it is no encoding of text. Give one such as cp1252, latin-1 or utf-16"
+            ) from None
+        return name
