@@ -279,6 +279,8 @@ def test_a_table_of_labels_alone_labels_the_graph_of_the_edges():
     assert pairs(found) == pairs(graph()) and found.ids[:12].to_pylist() == list(range(12))
     assert found.nodes.columns[1].null_count == 28 and fitted(found.nodes, "year") == "it is constant"
     assert graph(cases[::-1], features=VECTORS).ids.to_pylist() == list(range(40))
+    with pytest.raises(VecformerError, match="'NULL' is not an id"):
+        graph(cases, EDGES.astype(str).replace("30", "NULL"))
     assert graph(NODES[:12], unknown_nodes="add").nodes.columns[1].null_count == 28
 
 

@@ -12,13 +12,19 @@ import pyarrow as pa
 
 from vecformer_cli.core import some_of
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods")
 _STARTS = {
     "gzip": rb"\x1f\x8b",
     "bz2": rb"BZh\d1AY&SY",
     "zstd": rb"\x28\xb5\x2f\xfd",
+    "lz4": rb"\x04\x22\x4d\x18",
     "xz": rb"\xfd7zXZ\x00",
 }
+
+
+def format_of(name: PurePath) -> str:
+    """Its ending in lower case, before that of any compression."""
+    return PurePath(re.sub(r"\.(gz|gzip|bz2|xz|zstd?|lz4|snappy|zip)$", "", name.name.lower())).suffix
 
 
 class File(NamedTuple):
@@ -39,9 +45,6 @@ class File(NamedTuple):
         with self.open() as stream:
             return stream.read(size)
 
-    def has_suffix(self, *suffixes: str) -> bool:
-        return any(suffix.lower() in suffixes for suffix in self.name.suffixes)
-
     def in_utf8(self, encoding: str | None) -> "File":
         if encoding is None:
             return self
@@ -51,7 +54,6 @@ class File(NamedTuple):
 
 def files_in(path: Path) -> list[File]:
     """In the order of their numbers, without what Spark and macOS put beside them."""
-    file = File(PurePath(path.name), path)
     if path.is_dir():
         if (path / "_delta_log").exists():
             raise ValueError("it is a Delta table, whose folder also holds old rows. Export it as Parquet")
@@ -61,12 +63,12 @@ def files_in(path: Path) -> list[File]:
         with zipfile.ZipFile(path) as archive:
             members = {PurePath(each.filename): each for each in archive.infolist() if not each.is_dir()}
             return [File(name, pa.py_buffer(archive.read(members[name]))) for name in _data_among(members)]
-    if file.has_suffix(".tar", ".tgz"):
+    if format_of(path) in (".tar", ".tgz"):
         with tarfile.open(path) as tar:
             streams = {PurePath(each.name): tar.extractfile(each) for each in tar if each.isfile()}
             contents = {name: pa.py_buffer(stream.read()) for name, stream in streams.items() if stream}
         return [File(name, contents[name]) for name in _data_among(contents)]
-    return [file]
+    return [File(PurePath(path.name), path)]
 
 
 def _data_among(names: Iterable[PurePath]) -> list[PurePath]:

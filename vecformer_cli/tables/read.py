@@ -18,7 +18,7 @@ from vecformer_cli.files import PathLike, reading
 from vecformer_cli.tables.cells import common_thousands_mark
 from vecformer_cli.tables.delimited import from_text
 from vecformer_cli.tables.layout import find_header
-from vecformer_cli.tables.packing import WORKBOOKS, File, files_in, joined
+from vecformer_cli.tables.packing import PARQUET, WORKBOOKS, File, files_in, format_of, joined
 from vecformer_cli.tables.raw import SAMPLE_ROWS, Cells, note_titles, trimmed
 from vecformer_cli.tables.table import Table
 
@@ -44,9 +44,9 @@ def read_table(
 
 def _from_path(path: Path, encoding: str | None) -> Cells:
     files = files_in(path)
-    if all(file.has_suffix(".parquet", ".pq") for file in files):
+    if format_of(path) in PARQUET or all(format_of(file.name) in PARQUET for file in files):
         return _from_parquet(path, files)
-    if len(files) == 1 and files[0].has_suffix(*WORKBOOKS):
+    if len(files) == 1 and format_of(files[0].name) in WORKBOOKS:
         return _from_workbook(path, files[0])
     try:
         return from_text(joined([file.in_utf8(encoding) for file in files]), path)

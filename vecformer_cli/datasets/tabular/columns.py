@@ -41,7 +41,9 @@ MOST_CATEGORIES, FEWEST_PER_CATEGORY = 1000, 3
 MOSTLY = 0.9  # a column with this share of numbers or dates is one with slips in it
 DAYS_PER_YEAR = 365.2425
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|idx|uuid))$|[a-z](Id|ID)$")
-_DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datum|dob)($|[\W_])|_(at|on)$)|[a-z]Date$")
+_DATE_NAME = re.compile(
+    r"(?i:(^|[\W_])(date|datum|dob|born|joined|created|updated)($|[\W_])|_(at|on)$)|[a-z]Date$"
+)
 _OR_LEAVE_OUT = ". Or add --set missing=WORD, or name the column in --categorical or --ignore"
 
 
@@ -174,8 +176,10 @@ Column = Annotated[Quantity | Vector | Category, Field(discriminator="kind")]
 
 def _words(table: Table, place: int, drops_periods: bool = True) -> pa.ChunkedArray:
     """pandas writes a whole number as 7.0 once its column has a blank."""
-    ending = r"^(\d+)\.0$|([^.])\.$" if drops_periods else r"^(\d+)\.0$()"
-    return pc.replace_substring_regex(folded(table.text(place)), ending, r"\1\2").fill_null("")
+    words = folded(table.text(place))
+    if drops_periods and pc.any(pc.ends_with(words, ".")).as_py():
+        words = pc.replace_substring_regex(words, r"([^.])\.$", r"\1")
+    return pc.replace_substring_regex(words, r"^(\d+)\.0$", r"\1").fill_null("")
 
 
 def fit_column(table: Table, place: int, *, is_category: bool, dates: Order | None) -> Column | str:

@@ -20,7 +20,7 @@ from vecformer_cli.datasets.tabular.links import id_keys, places_of
 from vecformer_cli.datasets.tabular.options import TableOptions
 from vecformer_cli.files import reading
 from vecformer_cli.tables.cells import as_text
-from vecformer_cli.tables.packing import files_in
+from vecformer_cli.tables.packing import files_in, format_of
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def read_features(ids: pa.Array, options: TableOptions) -> FeatureMatrix:
 
 
 def is_json(source: Any) -> bool:
-    return isinstance(source, Path) and ".json" in map(str.lower, source.suffixes[-2:])
+    return isinstance(source, Path) and format_of(source) == ".json"
 
 
 def load_array(path: Path) -> Matrix:

@@ -19,7 +19,7 @@ from vecformer_cli.datasets.tabular.options import TableOptions
 from vecformer_cli.datasets.tabular.spellings import require_all_digits
 from vecformer_cli.datasets.tabular.unlisted import with_unlisted
 from vecformer_cli.tables import Table, read_table
-from vecformer_cli.tables.packing import WORKBOOKS
+from vecformer_cli.tables.packing import PARQUET, WORKBOOKS, format_of
 
 _OF_THE_NODES = {
     "id": "--id",
@@ -123,7 +123,7 @@ def _require_effects(nodes: Table, reserved: dict[int, str], is_matrix: bool, op
 
 def _may_be_text(file: str | None) -> bool:
     is_path = file is not None and not isinstance(file, InMemory)
-    return is_path and not {".parquet", ".pq", *WORKBOOKS} & {*Path(str(file).lower()).suffixes}
+    return is_path and format_of(Path(str(file))) not in PARQUET + WORKBOOKS
 
 
 def _has_feature_matrix(options: TableOptions) -> bool:

@@ -15,7 +15,7 @@ from vecformer_cli.datasets.tabular.ends import usual_ends
 from vecformer_cli.datasets.tabular.links import Links, ids_in, places_of, share_of_ids
 from vecformer_cli.datasets.tabular.options import TableOptions
 from vecformer_cli.tables import Table
-from vecformer_cli.tables.cells import as_text
+from vecformer_cli.tables.cells import as_text, without_missing
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,9 @@ def with_unlisted(
         raise _fault(nodes, links, near[0], f", which has '{near[1]}'", fix)
     if is_adding and used > len(ids) / 10:
         return _added(nodes, id_place, unlisted)
+    if len(blanks := unlisted.filter(without_missing(unlisted).is_null())):  # all would meet in one node
+        fix = "Delete the edges that lack an end, or if it is a node add --set unknown_nodes=add"
+        raise _fault(nodes, links, blanks[0].as_py(), "", fix)
     if rivals := [place for place in free if _may_be_ids(nodes.columns[place], named, used)]:
         name = shlex.quote(nodes.names[rivals[0]])
         fix = f"If the ids are in '{nodes.names[rivals[0]]}', add --id {name}, and otherwise --ignore {name}"
@@ -85,7 +88,7 @@ def _fault(nodes: Table, links: Links, name: str, note: str, fix: str) -> Vecfor
 def _near_miss(unlisted: pa.Array, ids: pa.Array) -> tuple[str, str] | None:
     """Spreadsheets drop leading zeros, and write separators of thousands."""
     bare = [
-        pc.replace_substring_regex(as_text(each), r"^0+(\d)|[,.' ](\d{3})\b", r"\1\2")
+        pc.replace_substring_regex(as_text(each), r"^0+(\d)|[,.'\p{Zs}](\d{3})\b", r"\1\2")
         for each in (unlisted, ids)
     ]
     places = pc.index_in(*bare)
