@@ -95,7 +95,7 @@ def _wrapped(key: str, value: Any) -> Any:
     if isinstance(value, str | os.PathLike | None) or (key == "features" and isinstance(value, dict)):
         return value  # a path, or the section of settings that is called features
     with reading(f"the {key}", "Give a path, a DataFrame or an array."):
-        if key != "features":
+        if key != "features" and not (key == "edges" and sp.issparse(value)):
             return InMemory(pd.DataFrame(value))
         return InMemory(value if sp.issparse(value) or torch.is_tensor(value) else np.asarray(value))
 

@@ -1,6 +1,7 @@
 """From label columns to a task and its labels, whatever the format that they came in."""
 
 import logging
+import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
@@ -33,7 +34,6 @@ from vecformer_cli.tables.cells import (
     are_truth_words,
     as_booleans,
     as_finite_numbers,
-    as_numbers,
 )
 
 log = logging.getLogger(__name__)
@@ -142,9 +142,10 @@ def _kind(table: Table, places: list[int], options: LabelOptions, are_indices: b
         return "multiclass"
     column = table.columns[places[0]]
     try:
-        numbers = as_numbers(column)
-    except CellError as error:  # a slip among many quantities is then reported as one
-        is_quantity = error.share_that_fits > 0.9 and len(column.unique()) > MANY_CLASSES
+        numbers = table.numbers(places[0])
+    except VecformerError as error:  # a slip or a doubt among quantities is then reported as one
+        share = getattr(error.__cause__, "share_that_fits", 0)
+        is_quantity = share == 1 or (share > 0.9 and len(column.unique()) > MANY_CLASSES)
         return "regression" if is_quantity else "multiclass"
     known = numbers[np.isfinite(numbers)]
     return "multiclass" if _are_classes(known, are_indices) else "regression"
@@ -211,8 +212,8 @@ def _quantities(table: Table, places: list[int], options: LabelOptions) -> np.nd
 
 
 def _meaning(name: str, *, are_truths: bool) -> float | str:
-    """Equal for two spellings of a class: 1 and 1.0, Yes and yes, or among truth values yes and TRUE."""
-    lowered = unicodedata.normalize("NFKD", name).casefold()
+    """Equal for two spellings of a class: 1 and 1.0, "Cat." and cat, or among truth values yes and TRUE."""
+    lowered = re.sub(r"(?<=\w)\.$", "", unicodedata.normalize("NFKD", name).casefold())
     if are_truths and lowered in FALSE + TRUE:
         return float(lowered in TRUE)
     with suppress(ValueError):

@@ -46,7 +46,11 @@ class Reading:
         """`given` has settings, in keywords or in `settings` and `flags`, as for training."""
         self.run = saved = Run.open(Path(run))
         saved.require(*saved.manifest.stages)
-        keywords = {key: value for key, value in given.items() if key not in ("flags", "settings") and value is not None}
+        keywords = {
+            key: value
+            for key, value in given.items()
+            if key not in ("flags", "settings") and value is not None
+        }
         settings = {**given.get("settings", {}), **keywords}
         layers = user_layers(None, given.get("flags"), settings)
         # Not the layers, which also have what a PyG graph implies.

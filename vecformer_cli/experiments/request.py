@@ -54,7 +54,7 @@ def user_layers(
     if (dataset := Settings(layers).given("dataset")) not in (None, "tables"):
         raise VecformerError(f"--dataset {dataset} and --nodes or --edges each name the data. Leave one out.")
     # A new graph takes none of its files from an earlier run's.
-    return [Layer({"dataset": "tables", **dict.fromkeys(FILES)}, "ignore"), *layers]
+    return [Layer({"dataset": "tables", **dict.fromkeys((*FILES, "encoding"))}, "ignore"), *layers]
 
 
 def _require_effect(typed: Settings, given: Settings) -> None:

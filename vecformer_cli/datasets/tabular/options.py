@@ -30,9 +30,7 @@ class TableOptions(LabelOptions):
     encoding: str | None = None  # of the tables that are text, if not UTF-8
     id: str | None = None
     label: Names = ()
-    class_indices: bool = (
-        False  # whether the labels number the classes from 0, with negative numbers for none
-    )
+    class_indices: bool = False  # the labels number the classes from 0, with negative numbers for none
     ignore: Names = ()
     environment: str | None = None
     categorical: Names = ()

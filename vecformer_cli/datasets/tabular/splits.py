@@ -13,7 +13,7 @@ from vecformer_cli.datasets.base import Split, is_labelled
 from vecformer_cli.datasets.shifts import SHIFTS
 from vecformer_cli.datasets.splits import PARTS, random_split
 from vecformer_cli.tables import Table
-from vecformer_cli.tables.cells import CellError, as_numbers, folded
+from vecformer_cli.tables.cells import folded
 from vecformer_cli.tables.dates import Order, as_days
 
 log = logging.getLogger(__name__)
@@ -106,9 +106,8 @@ def _require_enough(nodes: Table, place: int, values: int) -> None:
 def periods_of(nodes: Table, place: int, y: torch.Tensor, dates: Order | None) -> dict[str, torch.Tensor]:
     """The nodes that exist by the end of `train` and of `valid`. Without labels, all dated nodes count."""
     try:
-        as_numbers(nodes.columns[place])
         times = nodes.numbers(place)
-    except CellError:
+    except VecformerError:
         times = nodes.parsed(place, partial(as_days, order=dates))
     _require_filled(nodes, place, np.isnan(times), y, "split")
     labelled = is_labelled(y).numpy()
