@@ -65,7 +65,7 @@ def _mean_over_columns(score: Callable[[Tensor, Tensor], float], predictions: Pr
         for truth, guess, known in zip(y.T, scores.T, ~y.T.isnan(), strict=True)
         if len(truth[known].unique()) == 2
     ]
-    return float(sum(values) / len(values)) if values else None
+    return min(float(sum(values) / len(values)), 1.0) if values else None  # rounding can take a sum past 1
 
 
 def _rmse(predictions: Predictions) -> float:
