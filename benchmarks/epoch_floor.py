@@ -16,13 +16,14 @@ from measure import Race
 from torch.utils.flop_counter import FlopCounterMode
 
 from vecformer_cli import experiments
-from vecformer_cli.experiments.job import Job
+from vecformer_cli.datasets.base import Subset
+from vecformer_cli.estimators.network import Network
 from vecformer_cli.ops.dense import linear
 
 
-def work_of_an_epoch(job: Job) -> tuple[int, int]:
+def work_of_an_epoch(network: Network, train: Subset) -> tuple[int, int]:
     """Operations and bytes."""
-    (batch,), saved = job.source.batches(job.subsets["train"], training=True), {}
+    (batch,), saved = network.source.batches(train, training=True), {}
 
     def note(tensor: torch.Tensor) -> torch.Tensor:
         saved[tensor.data_ptr()] = tensor.nbytes * (4 if tensor.requires_grad else 1)
@@ -30,10 +31,10 @@ def work_of_an_epoch(job: Job) -> tuple[int, int]:
 
     with FlopCounterMode(display=False) as counter:
         with (
-            job.training_machine.forward_pass(),
+            network.training_machine.forward_pass(),
             torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor),
         ):
-            logits = job.model.train()(batch, batch.rows).logits
+            logits = network.model.train()(batch, batch.rows).logits
         logits.sum().backward()
     return counter.get_total_flops(), sum(saved.values())
 
@@ -44,10 +45,12 @@ def floors(data_dir: Path) -> Iterator[Race]:
             result = experiments.finetune(
                 dataset=name, data_dir=data_dir, out=folder, settings=VECFORMER | {"pretrain.epochs": 1}
             )
-            job = experiments.reopen(folder)[1]
+            setup = result.predictor.set_up()
+        network = setup.estimator
+        assert isinstance(network, Network)
         if name == NODE_SETS[0]:
             square = torch.randn(
-                2048, 2048, dtype=torch.bfloat16 if job.training_machine.bf16 else torch.float32
+                2048, 2048, dtype=torch.bfloat16 if network.training_machine.bf16 else torch.float32
             )
             source, target = torch.ones(2, 2**26)
             rate = 2 * 2048**3 / min(timeit.repeat(lambda: linear(square, square), number=1))  # noqa: B023
@@ -56,7 +59,7 @@ def floors(data_dir: Path) -> Iterator[Race]:
                 Race("matrix rate", rate / 1e9, unit="GFLOP/s"),
                 Race("bandwidth", bandwidth / 1e9, unit="GB/s"),
             )
-        operations, moved = work_of_an_epoch(job)
+        operations, moved = work_of_an_epoch(network, setup.data.subsets["train"])
         floor = operations / rate + moved / bandwidth
         yield Race(f"{name}: floor for {operations / 1e9:.0f} GFLOP and {moved / 1e6:.0f} MB", floor)
         yield Race(f"{name}: stage-2 epoch over its floor", result.seconds_per_epoch / floor, unit="times")

@@ -42,7 +42,9 @@ def main() -> None:
                     raise SystemExit("Out of time. What was measured is saved.")
                 os.environ["VECFORMER_CUDA"] = paths
                 settings = {"hidden": 256, "pretrain": {"epochs": 15}, "epochs": 15, "precision": precision}
-                result = finetune(dataset=dataset, gpu=0, out=Path(folder, "run"), force=True, **settings)
+                result = finetune(
+                    dataset=dataset, gpu=0, out=Path(folder, "run"), force=True, settings=settings
+                )
                 seconds = {name: stage["seconds_per_epoch"] for name, stage in result.stages.items()}
                 line = {
                     "dataset": Path(dataset).name,

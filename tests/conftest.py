@@ -15,6 +15,11 @@ from torch.testing import assert_close
 from vecformer_cli import experiments, registry
 from vecformer_cli.commands.app import main
 from vecformer_cli.datasets.base import find_loader
+from vecformer_cli.estimators.architecture import build_model
+from vecformer_cli.experiments.request import layers_of
+from vecformer_cli.runs.folder import Run
+from vecformer_cli.runs.setup import resolve
+from vecformer_cli.settings.layers import Layer
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # threads that wait for a busy core make small tensors very slow
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -30,6 +35,10 @@ FOLDERS = {
     for name in ("VECFORMER_DATA", "VECFORMER_SCREENS")
     if os.environ.get(name)
 }
+# For the test files that are also run as programs.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(REPOSITORY / "tests"), os.environ.get("PYTHONPATH")])
+)
 PROGRAM = (sys.executable, "-m", "vecformer_cli")
 SMALL = ("--hidden", 16, "--codes", "8x6", "--tokens", "4x3", "--pretrain-epochs", 3, "--epochs", 5)
 
@@ -206,6 +215,7 @@ def parts(register):
         "parts",
         models="rule = plugin_parts:FirstColumns\nwarmed-up = plugin_parts:WarmedUp\n"
         "late-failure = plugin_parts:LateFailure\ngreedy = plugin_parts:GREEDY",
+        estimators="centroids = plugin_parts:Centroids",
         objectives="probe = plugin_parts:WithProbe",
         datasets="columns = plugin_parts:Columns",
         openers="columns = plugin_parts:ColumnsFile",
@@ -226,3 +236,22 @@ def same_threads():
     threads = torch.get_num_threads()
     yield
     torch.set_num_threads(threads)
+
+
+def split_of(run):
+    return Run.open(Path(run)).split()
+
+
+def settings_with(**given):
+    return resolve(layers_of(given))
+
+
+def model_with(features, task, **given):
+    return build_model(settings_with(**given), features, task)
+
+
+def reopened(run, **given):
+    """A run's network, ready to train on, and its data."""
+    setup = experiments.load(run).set_up(**given)
+    setup.estimator.options = resolve([Layer.of(setup.settings.dump(), "stored")])
+    return setup.estimator, setup.data

@@ -8,14 +8,24 @@ import typer
 from torch import nn
 from torch_geometric.data import Data
 
-from vecformer_cli.core import Options, Output, Stage, Task
-from vecformer_cli.datasets.base import Dataset, Loader, Opener
-from vecformer_cli.datasets.splits import random_split
-from vecformer_cli.models.base import Model, Preset
-from vecformer_cli.training.batches import WholeGraph
-from vecformer_cli.training.metrics import Metric
-from vecformer_cli.training.objectives.base import MAIN, Objective
-from vecformer_cli.training.objectives.supervised import supervised_loss
+from vecformer_cli.plugin import (
+    MAIN,
+    Dataset,
+    Estimator,
+    Loader,
+    Metric,
+    Model,
+    Objective,
+    Opener,
+    Options,
+    Output,
+    Preset,
+    Stage,
+    Task,
+    WholeGraph,
+    random_split,
+    supervised_loss,
+)
 
 
 class FirstColumns(Model):
@@ -66,6 +76,27 @@ class LateFailure(Model):
 
 
 GREEDY = Preset("mlp", "linear", settings={"finetune": {"epochs": 5000, "patience": 0}, "scale": "none"})
+
+
+class CentroidOptions(Options):
+    shrink: float = 0.01
+    ranges: ClassVar = {"shrink": (0.001, 100.0)}
+
+
+class Centroids(Estimator):
+    """No network: the class whose mean is nearest."""
+
+    options_class, kinds = CentroidOptions, ("multiclass", "binary")
+
+    def fit(self, train, valid, context):
+        assert (train.graph.y >= 0).sum() == len(train.rows) + len(valid.rows)
+        members = nn.functional.one_hot(train.graph.y[train.rows]).float().T
+        self.state["means"] = (
+            members @ train.graph.x[train.rows] / (members.sum(1, True) + self.options.shrink)
+        )
+
+    def predict(self, subset):
+        return -torch.cdist(subset.graph.x[subset.rows], self.state["means"])
 
 
 class WithProbe(Objective):

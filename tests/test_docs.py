@@ -11,7 +11,7 @@ from conftest import REPOSITORY
 from vecformer_cli import registry
 from vecformer_cli.core import Stage
 from vecformer_cli.datasets.encoding import EncodingOptions
-from vecformer_cli.experiments.run_options import RunOptions
+from vecformer_cli.settings.run import RunOptions
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
 

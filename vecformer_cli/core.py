@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import gc
+import inspect
 import logging
 import os
 import re
 import shlex
+import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -14,6 +17,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from vecformer_cli.spelling import for_caller
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -45,7 +50,7 @@ def _printable_record(name: str | None, *arguments: Any, **keywords: Any) -> log
     """A factory, since a logger's filter does not see the records of the loggers below it."""
     record = _make_record(name, *arguments, **keywords)
     if name and name.startswith("vecformer_cli"):
-        record.msg, record.args = printable(record.getMessage()), ()
+        record.msg, record.args = printable(for_caller(record.getMessage())), ()
     return record
 
 
@@ -57,7 +62,7 @@ class VecformerError(Exception):
     """A fault that the user can mend. Its message names the cause and the fix, and is all that is shown."""
 
     def __str__(self) -> str:
-        return printable(super().__str__())
+        return printable(for_caller(super().__str__()))
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
@@ -84,16 +89,23 @@ def plugin_log(module: str) -> logging.Logger:
     return logging.getLogger(f"vecformer_cli.{module}")
 
 
-def lazy_exports(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
-    """A `__getattr__` for the package, which imports each name from its module on first use."""
+def lazy_exports(package: str, modules: Mapping[str, str] | None = None) -> Callable[[str], Any]:
+    """A `__getattr__` that imports each name on first use: from the submodule that `modules` gives, or else
+    from where the package's own source imports it for type checkers."""
+    homes = {name: f"{package}.{module}" for name, module in (modules or {}).items()} or {
+        alias.name: str(line.module)
+        for line in ast.walk(ast.parse(inspect.getsource(sys.modules[package])))
+        if isinstance(line, ast.ImportFrom)
+        for alias in line.names
+    }
 
     def find(name: str) -> Any:
-        if name not in modules:
+        if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         was_collecting = gc.isenabled()
         gc.disable()  # scanning the lasting objects that large libraries make takes a fifth of their import
         try:
-            return getattr(import_module(f"{package}.{modules[name]}"), name)
+            return getattr(import_module(homes[name]), name)
         finally:
             if was_collecting:
                 gc.enable()
@@ -136,6 +148,10 @@ class Task:
     @property
     def has_classes(self) -> bool:
         return self.kind in ("multiclass", "binary")
+
+    @property
+    def positive_class(self) -> str | None:
+        return self.outputs[self.positive] if self.kind == "binary" else None
 
     @classmethod
     def of_classes(cls, names: Iterable[object], level: Level = "node") -> Task:
@@ -254,3 +270,7 @@ class Stage(Options):
     """Each training step leaves out this share of the edges."""
     averaging: float = Field(0, ge=0, lt=1)
     """What is validated and kept is a moving average of the weights, which keeps this share each epoch."""
+
+    def is_over(self, history: list[dict[str, Any]]) -> bool:
+        waited = len(history) - history[-1]["best_epoch"] if history else 0
+        return len(history) >= self.epochs or 0 < self.patience <= waited

@@ -7,9 +7,10 @@ from torch import Tensor, nn
 
 from vecformer_cli import registry
 from vecformer_cli.core import Batch, Task, VecformerError, Widths
-from vecformer_cli.experiments.settings import Layer, Settings
 from vecformer_cli.models.base import Encoder, EncoderReadout
 from vecformer_cli.models.readouts.token_attention import TokenAttentionOptions, TokenAttentionReadout
+from vecformer_cli.settings.layers import Layer
+from vecformer_cli.settings.resolved import Settings
 from vecformer_cli.training.objectives.reconstruction import Reconstruction, ReconstructionOptions
 
 
@@ -19,13 +20,16 @@ class VecFormer(nn.Module):
 
     def __init__(self, in_channels: int, out_channels: int, encoder: str = "gat", **settings: Any) -> None:
         super().__init__()
-        given, kind = Settings([Layer.of(settings, "refuse")]), registry.encoders.load(encoder, Encoder)
+        kind, given = registry.encoders.load(encoder, Encoder), Settings((Layer.of(settings, "setting"),))
+        given = given.with_section("encoder", kind.options_class).with_section(
+            "readout", TokenAttentionOptions
+        )
+        given = given.with_section("reconstruction", ReconstructionOptions)
+        given.require_all_used("VecFormer")
         features, task = Widths(in_channels), Task.of_classes(range(out_channels))
-        first = kind(features, given.resolve("encoder", kind.options_class))
-        readout = TokenAttentionReadout(first.width, task, given.resolve("readout", TokenAttentionOptions))
-        options = given.resolve("reconstruction", ReconstructionOptions)
-        given.check_all_used("VecFormer")
-        self.with_decoders = Reconstruction(EncoderReadout(first, readout), features, task, options)
+        first = kind(features, given["encoder"])
+        model = EncoderReadout(first, TokenAttentionReadout(first.width, task, given["readout"]))
+        self.with_decoders = Reconstruction(model, features, task, given["reconstruction"])
         self._sorted: Batch | None = None
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:

@@ -22,8 +22,16 @@ class BrokenPluginError(VecformerError):
 
 
 @cache
-def _installed() -> Any:  # its type differs between Python 3.11 and 3.12
-    return entry_points()
+def _installed() -> dict[str, dict[str, list[EntryPoint]]]:
+    """By group, each name with all that claim it, vecformer's own first."""
+    found: dict[str, dict[str, list[EntryPoint]]] = defaultdict(dict)
+    entries = entry_points()
+    for group in (group for group in entries.groups if group.startswith("vecformer.")):
+        for entry in sorted(
+            entries.select(group=group), key=lambda each: (each.name.lower(), package_of(each) != OWN_PACKAGE)
+        ):
+            found[group].setdefault(entry.name.lower(), []).append(entry)
+    return found
 
 
 def package_of(entry: EntryPoint) -> str:
@@ -42,13 +50,7 @@ class Registry:
         self.kind, self.noun = kind, noun
 
     def claims(self) -> dict[str, list[EntryPoint]]:
-        """Each name with all that claim it, vecformer's own first."""
-        found = defaultdict(list)
-        for entry in _installed().select(group=f"vecformer.{self.kind}"):
-            found[entry.name.lower()].append(entry)
-        for entries in found.values():
-            entries.sort(key=lambda entry: package_of(entry) != OWN_PACKAGE)
-        return dict(sorted(found.items()))
+        return _installed()[f"vecformer.{self.kind}"]
 
     def names(self) -> list[str]:
         return list(self.claims())
@@ -109,6 +111,7 @@ class Registry:
 encoders = Registry("encoders", "encoder")
 readouts = Registry("readouts", "readout")
 models = Registry("models", "model")
+estimators = Registry("estimators", "estimator")
 objectives = Registry("objectives", "objective")
 datasets = Registry("datasets", "dataset")
 openers = Registry("openers", "opener")
@@ -116,17 +119,4 @@ batch_sources = Registry("batch_sources", "batch source")
 metrics = Registry("metrics", "metric")
 commands = Registry("commands", "command")
 
-BY_KIND = {
-    registry.kind: registry
-    for registry in (
-        encoders,
-        readouts,
-        models,
-        objectives,
-        datasets,
-        openers,
-        batch_sources,
-        metrics,
-        commands,
-    )
-}
+BY_KIND = {name: each for name, each in dict(globals()).items() if isinstance(each, Registry)}

@@ -3,13 +3,7 @@
 from pydantic import Field
 from torch import Tensor, nn
 
-from vecformer_cli.core import Batch
-from vecformer_cli.models.base import Preset
-from vecformer_cli.models.encoders.neighbours import neighbours
-from vecformer_cli.models.encoders.options import StackOptions
-from vecformer_cli.models.encoders.stack import Stack
-from vecformer_cli.ops.dense import take
-from vecformer_cli.ops.sparse import aggregate
+from vecformer_cli.plugin import Batch, Preset, Stack, StackOptions, aggregate, neighbours, take
 
 
 class DiffusionOptions(StackOptions):

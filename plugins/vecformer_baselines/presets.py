@@ -4,9 +4,7 @@ from vecformer_baselines.models.canet import CaNet
 from vecformer_baselines.models.nodeformer import NodeFormer
 from vecformer_baselines.models.polynormer import Polynormer
 from vecformer_baselines.models.vqgraph import VQGraph
-from vecformer_cli.core import Level
-from vecformer_cli.models.base import Preset
-from vecformer_cli.models.presets import TUNED
+from vecformer_cli.plugin import TUNED, Level, Preset
 
 # Small graphs afford the exact encoding and full attention.
 _ON_GRAPHS: dict[Level, dict[str, str]] = {"graph": {"positions": "returns", "attention": "full"}}

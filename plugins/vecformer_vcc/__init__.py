@@ -5,7 +5,7 @@ Each function is imported on first use, so that the command line starts quickly.
 
 from typing import TYPE_CHECKING
 
-from vecformer_cli.core import lazy_exports
+from vecformer_cli.plugin import lazy_exports
 
 if TYPE_CHECKING:
     from vecformer_vcc.building import build_graph
@@ -14,6 +14,4 @@ if TYPE_CHECKING:
     from vecformer_vcc.scoring import score
 
 __all__ = ["build_graph", "labels", "predict", "score"]
-_MODULES = {"build_graph": "building", "labels": "differential", "predict": "prediction", "score": "scoring"}
-
-__getattr__ = lazy_exports(__name__, _MODULES)
+__getattr__, __dir__ = lazy_exports(__name__), lambda: __all__

@@ -8,11 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from vecformer_cli.core import Batch, Options, Prior
-from vecformer_cli.datasets.base import Subset
-from vecformer_cli.datasets.fields import Graph
-from vecformer_cli.models.base import Model
-from vecformer_cli.training.batches import BatchSource
+from vecformer_cli.plugin import Batch, BatchSource, Graph, Model, Options, Prior, Subset
 from vecformer_vcc.features import under_perturbations
 from vecformer_vcc.history import target_first
 

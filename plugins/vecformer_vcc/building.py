@@ -9,8 +9,15 @@ import anndata
 import numpy as np
 import pandas as pd
 
-from vecformer_cli.core import VecformerError, plugin_log, some_of
-from vecformer_cli.files import FileKind, PathLike, require_out_to_force, require_writable
+from vecformer_cli.plugin import (
+    FileKind,
+    PathLike,
+    VecformerError,
+    plugin_log,
+    require_out_to_force,
+    require_writable,
+    some_of,
+)
 from vecformer_vcc import coexpression
 from vecformer_vcc.cells import CONTROL
 from vecformer_vcc.controls import Controls

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from vecformer_cli.core import VecformerError
-from vecformer_cli.ops.jit import kernel
+from vecformer_cli.plugin import VecformerError, kernel
 from vecformer_vcc.blocks import Block, Blocks, spans
 from vecformer_vcc.progress import in_threads
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from vecformer_cli.core import VecformerError, did_you_mean, plain, plugin_log, some_of
+from vecformer_cli.plugin import VecformerError, did_you_mean, plain, plugin_log, some_of
 from vecformer_vcc.genes import GeneFinder
 from vecformer_vcc.options import LabelOptions
 

@@ -7,10 +7,24 @@ from typing import Annotated, Any
 import typer
 
 import vecformer_vcc as vcc
-from vecformer_cli.commands.console import note, print_file, print_json, stdout
-from vecformer_cli.commands.options import RUN, AsJson, ForceFile, Gpu, OutFile, option, with_flags
-from vecformer_cli.core import VecformerError, some_of
-from vecformer_cli.files import PathLike, require_out_to_force, require_writable
+from vecformer_cli.plugin import (
+    RUN,
+    AsJson,
+    ForceFile,
+    Gpu,
+    OutFile,
+    PathLike,
+    VecformerError,
+    note,
+    option,
+    print_file,
+    print_json,
+    require_out_to_force,
+    require_writable,
+    some_of,
+    stdout,
+    with_flags,
+)
 
 CELLS, TESTS, GRAPH = "Cells", "Tests", "Graph"
 
@@ -63,13 +77,13 @@ class ScreenFlags:
 
 
 def _in_new_folder(source: Path | None, name: str) -> Path:
-    from vecformer_cli.training.folders import new_numbered
+    from vecformer_cli.plugin import new_numbered
 
     return new_numbered(source.stem if source else "ishikawa", Path(name).stem) / name
 
 
 def _check_table_out(out: Path | None, force: bool, noun: str, header: str, *inputs: PathLike | None) -> None:
-    from vecformer_cli.tables import require_table_format, table_kind
+    from vecformer_cli.plugin import require_table_format, table_kind
 
     require_out_to_force(out, force)
     if out:
@@ -113,7 +127,7 @@ def labels(
     flags: ScreenFlags, out: OutFile = None, force: ForceFile = False, as_json: AsJson = False
 ) -> None:
     """Test every perturbation against the controls, and write the results as CSV or Parquet."""
-    from vecformer_cli.tables import write_table
+    from vecformer_cli.plugin import write_table
     from vecformer_vcc.screen import file_of
 
     _check_table_out(
@@ -151,7 +165,7 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Rank the genes by how likely each target is to change them."""
-    from vecformer_cli.tables import write_table
+    from vecformer_cli.plugin import write_table
 
     _check_table_out(
         out, force, "a ranking of genes", r"target\tfeature\trank\tprobability(\ttrained_on)?", dataset
@@ -174,7 +188,7 @@ def score(
     as_json: AsJson = False,
 ) -> None:
     """Score predicted genes against the true ones. Two tables of tests are scored as cell-eval does."""
-    from vecformer_cli.reports.scores import score_cells, table
+    from vecformer_cli.plugin import score_cells, table
 
     card = vcc.score(predicted, truth, fdr=fdr, include_trained=include_trained)
     if as_json:

@@ -3,8 +3,7 @@
 import numpy as np
 import psutil
 
-from vecformer_cli.core import VecformerError, plugin_log
-from vecformer_cli.ops.jit import kernel
+from vecformer_cli.plugin import VecformerError, kernel, plugin_log
 from vecformer_vcc.by_gene import Piece
 from vecformer_vcc.cells import CONTROL, Groups
 

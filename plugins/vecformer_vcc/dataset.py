@@ -10,11 +10,17 @@ import pandas as pd
 import scipy.sparse as sp
 import torch
 
-from vecformer_cli.core import Options, Task, VecformerError, plugin_log
-from vecformer_cli.datasets.base import Dataset, Opener
-from vecformer_cli.datasets.fields import Graph
-from vecformer_cli.datasets.splits import random_split
-from vecformer_cli.files import reading
+from vecformer_cli.plugin import (
+    Dataset,
+    Graph,
+    Opener,
+    Options,
+    Task,
+    VecformerError,
+    plugin_log,
+    random_split,
+    reading,
+)
 
 log = plugin_log(__name__)
 
@@ -51,10 +57,11 @@ class GeneGraphOpener(Opener):
 
     def load(self, seed: int) -> Dataset:
         # Not at the top: every opener is imported to ask whether it claims a path.
-        from vecformer_vcc.features import RULES, GeneFeatures
+        from vecformer_vcc.features import GeneFeatures
         from vecformer_vcc.gene_graph import FIX, GRAPH, calls, finder_of, read_gene_graph
         from vecformer_vcc.guides import TargetFinder
         from vecformer_vcc.metrics import log_likelihood, per_group
+        from vecformer_vcc.rules import RULES
         from vecformer_vcc.set_scores import SCORES
 
         genes, paper = read_gene_graph(Path(self.name)), self.options.features == "paper"
@@ -104,6 +111,6 @@ class GeneGraphOpener(Opener):
             feature_names={"node": features.names},
             batch_source="perturbations",
             fitted_features=features,
-            rules={name: partial(features.rule, name) for name in RULES},
+            rules=RULES,
             folds=min(FOLDS, count) if count < FEWEST_WITHOUT_FOLDS else 0,
         )

@@ -10,7 +10,7 @@ from joblib import cpu_count
 from scipy.special import ndtr
 from scipy.stats import false_discovery_control
 
-from vecformer_cli.core import VecformerError, plugin_log
+from vecformer_cli.plugin import VecformerError, plugin_log
 from vecformer_vcc.blocks import Blocks
 from vecformer_vcc.by_gene import ByGene, Piece
 from vecformer_vcc.cells import CONTROL, LEFT_OUT, NO_PSEUDOBULK, Groups, group_cells

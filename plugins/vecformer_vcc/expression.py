@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vecformer_cli.core import VecformerError, plugin_log, some_of
+from vecformer_cli.plugin import VecformerError, plugin_log, some_of
 from vecformer_vcc.by_gene import ByGene, Piece
 from vecformer_vcc.screen import Screen
 

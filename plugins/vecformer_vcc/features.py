@@ -14,18 +14,15 @@ from scipy.optimize import brentq
 from scipy.special import expit
 from torch import Tensor
 
-from vecformer_cli.core import plugin_log
-from vecformer_cli.datasets.base import FittedFeatures, Split
-from vecformer_cli.datasets.fields import Graph
+from vecformer_cli.plugin import FittedFeatures, Graph, Split, plugin_log
 from vecformer_vcc.gene_graph import calls
-from vecformer_vcc.history import History, frequency_rules, history_of, strength, target_first
+from vecformer_vcc.history import History, history_of, strength
 
 log = plugin_log(__name__)
 
 FROM_CONTROLS = ("control_mean", "control_detected")
 FROM_TRAINING = History._fields
 PER_PERTURBATION = ("is_target", "target_correlation", "target_correlation_size")
-RULES = ("random", "expression", "frequency", "target-then-frequency", "target-then-evidence")
 # At full size the many components drown the few appended columns. Chosen on validation perturbations.
 COMPONENT_SCALE = 0.1
 
@@ -69,24 +66,17 @@ class GeneFeatures(FittedFeatures):
                 "These genes' principal components are not those of the run, so what it learned from them "
                 "is lost."
             )
+        full = copy(graph)
+        full.history = {name: self._by_gene(fitted, name) for name in ("frequency", "prior")}  # for the rules
+        full.history["expression"] = self.genes.var["control_mean"].to_numpy()
         if self.paper:
-            return graph
+            return full
         columns = [self.genes.var[name].to_numpy() for name in FROM_CONTROLS]
         columns += [self._by_gene(fitted, name) for name in FROM_TRAINING]
         columns += [np.zeros(self.genes.n_vars)] * len(PER_PERTURBATION)
-        full = copy(graph)
         full.x = torch.cat([graph.x, torch.from_numpy(np.stack(columns, 1)).float()], 1)
-        full.prior = torch.from_numpy(self._by_gene(fitted, "prior"))
+        full.prior = torch.from_numpy(full.history["prior"])
         return full
-
-    def rule(self, name: str, fitted: dict[str, Any], rows: Tensor) -> Tensor:
-        """One logit per perturbation and gene."""
-        is_target, expression = self.is_target[rows.numpy()], self.genes.var["control_mean"].to_numpy()
-        logits = frequency_rules(self._by_gene(fitted, "frequency"), is_target) | {
-            "expression": np.broadcast_to(expression - expression.max(), is_target.shape),  # it calls none
-            "target-then-evidence": target_first(self._by_gene(fitted, "prior"), is_target),
-        }
-        return torch.tensor(logits[name]).reshape(-1, 1)
 
 
 def under_perturbations(x: Tensor, is_target: Tensor, factors: Tensor | None) -> Tensor:

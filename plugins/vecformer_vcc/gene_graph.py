@@ -7,8 +7,7 @@ import anndata
 import h5py
 import numpy as np
 
-from vecformer_cli.core import VecformerError, shell_word
-from vecformer_cli.files import reading, require_readable_version, writing
+from vecformer_cli.plugin import VecformerError, reading, require_readable_version, shell_word, writing
 from vecformer_vcc.genes import GeneFinder
 from vecformer_vcc.guides import TargetFinder
 

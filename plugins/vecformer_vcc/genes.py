@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata.utils import make_index_unique
 
-from vecformer_cli.core import plain, plugin_log, some_of
+from vecformer_cli.plugin import plain, plugin_log, some_of
 
 log = plugin_log(__name__)
 

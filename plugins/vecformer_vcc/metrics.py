@@ -6,8 +6,7 @@ from functools import partial
 import numpy as np
 import torch.nn.functional as F
 
-from vecformer_cli.core import Predictions
-from vecformer_cli.training.metrics import Metric
+from vecformer_cli.plugin import Metric, Predictions
 from vecformer_vcc import set_scores
 from vecformer_vcc.set_scores import Guess, Score, mean_defined
 

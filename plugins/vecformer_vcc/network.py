@@ -4,9 +4,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from vecformer_cli.core import VecformerError, plugin_log, some_of
-from vecformer_cli.files import PathLike
-from vecformer_cli.tables import read_table
+from vecformer_cli.plugin import PathLike, VecformerError, plugin_log, read_table, some_of
 from vecformer_vcc.coexpression import undirected
 from vecformer_vcc.genes import GeneFinder
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, ValidationError
 
-from vecformer_cli.core import Options, VecformerError
+from vecformer_cli.plugin import Options, VecformerError
 
 FDR = 0.05
 

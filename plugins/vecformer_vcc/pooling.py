@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 from scipy.special import chdtrc, xlogy
 
-from vecformer_cli.core import VecformerError, plain, shell_word, some_of
+from vecformer_cli.plugin import VecformerError, plain, shell_word, some_of
 from vecformer_vcc.cells import BLANKS, CONTROL, LEFT_OUT, Groups, as_labels
 from vecformer_vcc.expression import Expression
 

@@ -3,15 +3,22 @@
 from collections.abc import Iterable
 from copy import copy
 from itertools import compress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 
-from vecformer_cli.core import VecformerError, did_you_mean, plugin_log, some_of
-from vecformer_cli.datasets.base import Subset
-from vecformer_cli.experiments import reopen
-from vecformer_cli.files import PathLike
+from vecformer_cli.plugin import (
+    PathLike,
+    Run,
+    Subset,
+    VecformerError,
+    did_you_mean,
+    load,
+    plugin_log,
+    some_of,
+)
 from vecformer_vcc.cells import as_perturbation
 from vecformer_vcc.features import GeneFeatures
 from vecformer_vcc.gene_graph import finder_of
@@ -39,8 +46,8 @@ def predict(
     given = targets.split(",") if isinstance(targets, str) else map(str, targets)
     if not (names := list(dict.fromkeys(name.strip() for name in given if name.strip()))):
         raise VecformerError("--targets is empty. Name genes with commas between, and a pair as A+B.")
-    saved, job = reopen(run, dataset=dataset, gpu=gpu)
-    if not isinstance(features := job.dataset.fitted_features, GeneFeatures):
+    setup, saved = load(run, gpu=gpu).set_up(dataset=dataset), Run.open(Path(run))
+    if not isinstance(features := setup.data.dataset.fitted_features, GeneFeatures):
         raise VecformerError(
             f"The run {run} was not trained on a gene graph. Start with: vecformer vcc build-graph"
         )
@@ -49,7 +56,11 @@ def predict(
     by_target = TargetFinder(genes.var, genes.obs_names)
     _check_targets(labels, by_target, list(genes.obs_names), allow_unmeasured)
     screened = {name: by_target.target_key(name) for name in genes.obs_names}
-    used = {screened[genes.obs_names[row]] for part in ("train", "valid") for row in job.split[part].tolist()}
+    used = {
+        screened[genes.obs_names[row]]
+        for part in ("train", "valid")
+        for row in setup.data.split[part].tolist()
+    }
     keys = np.array(list(map(by_target.target_key, labels)), object)
     trained_on = np.array([key in used for key in keys])
     rows = torch.cat([saved.split()[part] for part in ("train", "valid")])  # `dataset` may lack some of them
@@ -64,9 +75,10 @@ def predict(
         log.info("%s", verdict)
 
     def logits_under(is_target: np.ndarray) -> torch.Tensor:
-        graph = copy(job.subsets["train"].graph)
+        graph = copy(setup.data.subsets["train"].graph)
         graph.is_target, graph.y = torch.from_numpy(is_target), torch.full(is_target.shape, torch.nan)
-        return job.predict(Subset(graph, torch.arange(len(is_target)))).logits.view(is_target.shape)
+        logits = setup.estimator.predict(Subset(graph, torch.arange(len(is_target))))
+        return setup.calibration.apply(logits).view(is_target.shape)
 
     logits = logits_under(is_target := finder.mark_targets(labels))
     if len(distinct := np.unique(keys, return_index=True)[1]) > 1:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from vecformer_cli.core import plugin_log
+from vecformer_cli.plugin import plugin_log
 
 log = plugin_log(__name__)
 

@@ -16,7 +16,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import ndtr
 
-from vecformer_cli.ops.jit import kernel
+from vecformer_cli.plugin import kernel
 from vecformer_vcc.by_gene import Piece
 from vecformer_vcc.tails import SMALLEST_Z, unsafe_tail
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vecformer_cli.core import plugin_log
+from vecformer_cli.plugin import plugin_log
 
 log = plugin_log(__name__)
 

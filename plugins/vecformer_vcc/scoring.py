@@ -10,9 +10,7 @@ import anndata
 import numpy as np
 import pandas as pd
 
-from vecformer_cli.core import VecformerError, plugin_log, some_of
-from vecformer_cli.files import PathLike, reading
-from vecformer_cli.tables import Table, read_table
+from vecformer_cli.plugin import PathLike, Table, VecformerError, plugin_log, read_table, reading, some_of
 from vecformer_vcc.cells import as_perturbation
 from vecformer_vcc.differential import long_table
 from vecformer_vcc.gene_graph import FIX, SETTINGS, read_gene_graph

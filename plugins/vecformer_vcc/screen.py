@@ -13,8 +13,7 @@ import anndata
 import h5py
 import pandas as pd
 
-from vecformer_cli.core import VecformerError, plugin_log, some_of
-from vecformer_cli.files import PathLike, reading
+from vecformer_cli.plugin import PathLike, VecformerError, plugin_log, reading, some_of
 
 log = plugin_log(__name__)
 

@@ -9,7 +9,7 @@ from math import erfc, exp, lgamma, log, log1p, pi, sqrt
 
 import numpy as np
 
-from vecformer_cli.ops.jit import kernel
+from vecformer_cli.plugin import kernel
 
 SMALLEST_Z = 1.959  # the normal p-value of a smaller one is above 0.05
 HARMLESS_SKEW = 0.02  # the share of the tail that the normal one may miss

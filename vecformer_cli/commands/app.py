@@ -18,6 +18,7 @@ from typer.core import TyperGroup
 from vecformer_cli import registry
 from vecformer_cli.commands.console import NoteHandler, note
 from vecformer_cli.core import VecformerError
+from vecformer_cli.spelling import IN_SHELL
 
 BAD_INPUT = 2
 _FIRST_IN_HELP = ("pretrain", "finetune", "evaluate", "predict", "embed", "tune", "compare", "report")
@@ -105,6 +106,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         else logging.ERROR
     )
     warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")  # PyG's import, on torch 2.14
+    in_shell = IN_SHELL.set(True)
     try:
         with _team() as is_first:
             if is_first:
@@ -112,3 +114,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (VecformerError, OSError, MemoryError) as error:
         note(f"Error: {str(error) or 'out of memory.'}", "red")
         sys.exit(BAD_INPUT)
+    finally:
+        IN_SHELL.reset(in_shell)

@@ -14,7 +14,7 @@ from vecformer_cli.core import printable, shell_word
 from vecformer_cli.reports.scores import describe
 
 if TYPE_CHECKING:
-    from vecformer_cli.training.result import Result
+    from vecformer_cli.runs.results import Result
 
 QUIET_SECONDS = 30  # between progress lines in the log of many runs, each of which also gets a line
 

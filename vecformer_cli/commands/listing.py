@@ -8,7 +8,7 @@ from vecformer_cli.commands.console import note, print_json, stdout
 from vecformer_cli.core import VecformerError, did_you_mean
 from vecformer_cli.reports.scores import table
 
-WITH_TASKS = (registry.models, registry.encoders, registry.readouts, registry.objectives)
+WITH_TASKS = (registry.models, registry.estimators, registry.encoders, registry.readouts, registry.objectives)
 
 
 def list_names(
@@ -31,7 +31,7 @@ def list_names(
     if as_json:
         print_json({each.kind: each.names() for each in chosen})
     elif len(chosen) == 1 and chosen[0] in WITH_TASKS:
-        from vecformer_cli.experiments.catalogue import describe
+        from vecformer_cli.experiments.listing import describe
 
         stdout.print(table([chosen[0].noun, "tasks", ""], describe(chosen[0]), numbers=False))
         check_all = True

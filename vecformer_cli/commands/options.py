@@ -125,7 +125,8 @@ class SharedFlags(DataFlags):
     ] = None
     batch_size: Annotated[int | None, option(TRAINING, "Nodes or graphs per step and process.")] = None
     objective: Annotated[str | None, option(TRAINING, "What the last stage minimises, as irm.")] = None
-    seed: Annotated[int | None, option(TRAINING, "Draws the split, generated data and weights.")] = None
+    seed: Annotated[int | None, option(TRAINING, "Draws the weights, and by default the split.")] = None
+    split_seed: Annotated[int | None, option(TRAINING, "Draws the split. Default: --seed.")] = None
     config: Annotated[Path | None, option(TRAINING, "A TOML file of settings.", metavar="FILE")] = None
     out: Annotated[
         Path | None, option(RUN, "The folder to write. Default: a new one in runs/.", metavar="DIR")

@@ -1,1 +1,1 @@
-"""Named benchmarks, files, splits and feature encoding."""
+"""From files to a graph with labels, a split and encoded features."""

@@ -17,6 +17,7 @@ from torch import Tensor
 from vecformer_cli import registry
 from vecformer_cli.core import Configurable, Kind, Level, Predictions, Task, VecformerError
 from vecformer_cli.datasets.fields import Graph
+from vecformer_cli.settings.run import is_path
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +87,8 @@ class Dataset:
     """Of the `node` and `edge` columns, if other data is to be matched by name. `a=b` is a one-hot column."""
     batch_source: str = "whole-graph"
     fitted_features: FittedFeatures | None = None
-    rules: Mapping[str, Rule] = field(default_factory=dict)  # simple ones, scored beside every model
+    rules: Mapping[str, Rule | type] = field(default_factory=dict)
+    """Scored beside every model: functions, or `Estimator` classes that need no fit."""
     ids: Any = None  # what the user calls each row, as an Arrow array; by default its number
     settled: Mapping[str, Any] = field(default_factory=dict)  # options that the loader had to guess
     columns: int = 0  # of features, with a category as one, if `graph.x` does not show that
@@ -192,14 +194,6 @@ class Opener(Loader):
     @staticmethod
     @abstractmethod
     def claims(path: Path) -> bool: ...
-
-
-def is_path(name: str) -> bool:
-    """Whether `--dataset` names a file or folder. A registered name wins over a folder of that name."""
-    path = Path(name)
-    return name.lower() not in registry.datasets.names() and (
-        path.exists() or bool(path.suffix) or path.name != name
-    )
 
 
 def find_loader(name: str) -> type[Loader]:

@@ -16,11 +16,11 @@ import torch
 
 from vecformer_cli.core import VecformerError
 from vecformer_cli.files import reading, writing
+from vecformer_cli.settings.run import FILES
 from vecformer_cli.tables import read_table
 
 log = logging.getLogger(__name__)
 
-FILES = ("nodes", "edges", "features")  # the settings that name a graph's files
 PLACEHOLDER = "(in memory)"
 
 
@@ -80,15 +80,18 @@ def content(given: str) -> Any:
     return Path(given)
 
 
-def as_settings(given: dict[str, Any]) -> dict[str, Any]:
-    """With a PyG graph as its tables, and every object wrapped."""
-    graph: Any = given.get("dataset")
+def as_settings(given: dict[str, Any]) -> list[dict[str, Any]]:
+    """What a PyG graph implies, and the other settings, with every object wrapped."""
+    graph, implied = given.get("dataset"), {}
     pyg = sys.modules.get("torch_geometric.data")  # whoever has such a graph has imported that
     if pyg and isinstance(graph, pyg.Dataset) and len(graph) == 1:
         graph = graph[0]
     if pyg and isinstance(graph, pyg.Data):
-        given = _as_tables(graph) | {key: value for key, value in given.items() if key != "dataset"}
-    return {key: _wrapped(key, value) if key in FILES else value for key, value in given.items()}
+        implied, given = _as_tables(graph), {key: value for key, value in given.items() if key != "dataset"}
+    return [
+        {key: _wrapped(key, value) if key in FILES else value for key, value in each.items()}
+        for each in (implied, given)
+    ]
 
 
 def _wrapped(key: str, value: Any) -> Any:

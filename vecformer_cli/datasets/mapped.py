@@ -19,7 +19,7 @@ from pydantic import TypeAdapter
 
 from vecformer_cli.core import Task
 from vecformer_cli.datasets.base import Dataset, Opener
-from vecformer_cli.datasets.download import cache_dir
+from vecformer_cli.datasets.benchmarks.download import cache_dir
 from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.graphs import require_finite
 from vecformer_cli.datasets.splits import random_split

@@ -49,6 +49,12 @@ def every_row_as(part: str, rows: Tensor) -> Split:
     return {name: rows if name == part else rows[:0] for name in PARTS}
 
 
+def unlabelled_split(dataset: Dataset) -> Split:
+    """For pretraining alone: every row that it may see."""
+    rows = torch.arange(len(dataset.graph.y))
+    return every_row_as("train", rows[dataset.periods["train"]] if dataset.periods else rows)
+
+
 def fold_count(name: str | None) -> int:
     """K, if the split is called `K-fold`."""
     found = re.fullmatch(r"(\d{1,9})-folds?", (name or "").lower())

@@ -1,24 +1,27 @@
-"""The Python API: the functions that the commands call. Each is imported when it is first used."""
+"""The verbs, which `import vecformer` offers and the commands call. Each is imported on first use."""
 
 from typing import TYPE_CHECKING
 
 from vecformer_cli.core import lazy_exports
 
 if TYPE_CHECKING:
-    from vecformer_cli.experiments.comparison import compare
-    from vecformer_cli.experiments.embedding import embed
-    from vecformer_cli.experiments.evaluation import evaluate, reopen
-    from vecformer_cli.experiments.prediction import predict
+    from vecformer_cli.experiments.comparing import compare
+    from vecformer_cli.experiments.predicting import embed, evaluate, load, predict
+    from vecformer_cli.experiments.predictor import Predictor
     from vecformer_cli.experiments.reporting import report
     from vecformer_cli.experiments.training import finetune, pretrain
     from vecformer_cli.experiments.tuning import tune
 
-__all__ = ["compare", "embed", "evaluate", "finetune", "predict", "pretrain", "reopen", "report", "tune"]
-
-_MODULES = {
-    **{"compare": "comparison", "evaluate": "evaluation", "reopen": "evaluation", "embed": "embedding"},
-    **{"predict": "prediction", "report": "reporting", "finetune": "training", "pretrain": "training"},
-    "tune": "tuning",
-}
-
-__getattr__ = lazy_exports(__name__, _MODULES)
+__all__ = [
+    "Predictor",
+    "compare",
+    "embed",
+    "evaluate",
+    "finetune",
+    "load",
+    "predict",
+    "pretrain",
+    "report",
+    "tune",
+]
+__getattr__, __dir__ = lazy_exports(__name__), lambda: __all__

@@ -13,10 +13,10 @@ from vecformer_cli.files import (
     write_bytes,
 )
 from vecformer_cli.reports import exports
-from vecformer_cli.training import study as studies
+from vecformer_cli.runs.folder import A_RUN, Run
+from vecformer_cli.runs.results import Comparison, Trace
+from vecformer_cli.studies import comparison_folder as studies
 from vecformer_cli.training.folders import A_PAGE, MANIFEST, MARKERS, PAGE, STUDY
-from vecformer_cli.training.result import Comparison, Trace
-from vecformer_cli.training.run import A_RUN, Run
 from vecformer_cli.training.storage import write_json
 
 log = logging.getLogger(__name__)
@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 def report(path: PathLike, *, out: PathLike | None = None, force: bool = False) -> Path:
     """Write one self-contained HTML page about a run, a comparison or a folder of runs.
+
+    >>> vecformer.report("run")
 
     It goes to `out`, or to report.html in that folder.
     """

@@ -1,19 +1,17 @@
 """Finds the width and depth at which a model has a given number of parameters."""
 
 import math
-import re
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-Grow = Literal["width", "depth", "both"]
+from vecformer_cli.settings.budget import Grow
 
 WIDTH, FEEDFORWARD = "hidden", "feedforward"
 DEPTHS = ("layers", "attention_layers")  # the first of these that a model has is the one that grows
 SET_BY_BUDGET = {"width": (WIDTH, FEEDFORWARD), "depth": DEPTHS, "both": (WIDTH, FEEDFORWARD, *DEPTHS)}
 TOLERANCE = 0.03
-LARGEST_BUDGET = 200_000_000
 _LARGEST_SIZE = 2**16
 _WIDEST_GAP = 64  # between two valid sizes, as when the heads must divide the width
 
@@ -21,24 +19,6 @@ _WIDEST_GAP = 64  # between two valid sizes, as when the heads must divide the w
 class Shape(NamedTuple):
     width: int
     depth: int
-
-
-def parse_budget(text: object) -> int:
-    """500k, 1.3m or 500000."""
-    match = re.fullmatch(r"(\d*\.?\d+(?:e\d)?)\s*([km]?)", str(text).strip().lower().replace("_", ""))
-    if (
-        not match
-        or not 1 <= (budget := float(match[1]) * {"": 1, "k": 1e3, "m": 1e6}[match[2]]) <= LARGEST_BUDGET
-    ):
-        raise ValueError(
-            f"write a parameter count up to {spell_budget(LARGEST_BUDGET)}, as 500k, 1.3m or 500000"
-        )
-    return round(budget)
-
-
-def spell_budget(budget: int) -> str:
-    """The shortest text that `parse_budget` reads as the same number."""
-    return min(str(budget), f"{budget / 1e3:.12g}k", *[f"{budget / 1e6:.12g}m"] * (budget >= 1e6), key=len)
 
 
 def nearest_shape(count: Callable[[Shape], int | None], start: Shape, budget: int, grow: Grow) -> Shape:

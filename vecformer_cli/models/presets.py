@@ -7,6 +7,7 @@ from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
+from vecformer_cli.datasets.base import Loader
 from vecformer_cli.models.base import Preset
 
 # What every model starts from in a node task.
@@ -26,6 +27,11 @@ WHOLE_GRAPH_DEFAULTS = {"lr": 0.005, "averaging": 0.95}
 # Hundreds of features, such as words, are easily overfitted. Of a few columns, none can be spared.
 MANY_COLUMNS = 256
 MANY_COLUMNS_DEFAULTS = {"input_dropout": 0.3, "weight_decay": 0.003}
+
+
+def shared_defaults(loader: type[Loader]) -> list[Mapping[str, Any]]:
+    """What every model starts from on this data."""
+    return [GRAPH_TASK_DEFAULTS if loader.level == "graph" else NODE_TASK_DEFAULTS, loader.settings]
 
 
 def whole_graph_defaults(columns: int) -> Mapping[str, Any]:

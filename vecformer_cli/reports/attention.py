@@ -7,7 +7,7 @@ import numpy as np
 
 from vecformer_cli.reports.layout import Plot, Section
 from vecformer_cli.reports.plots import MOST_LABELS, bar_plot, scatter_plot
-from vecformer_cli.training.result import Attention, Trace
+from vecformer_cli.runs.results import Attention, Trace
 
 FEWEST_POINTS, PERPLEXITY = 10, 30
 EVEN = 1e-3  # below this spread, or this difference between nodes, a map would show only rounding

@@ -10,9 +10,10 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from vecformer_cli.core import one_line
-from vecformer_cli.models.budget import spell_budget
-from vecformer_cli.reports.scores import form_for, metric_label, paragraphs, table
-from vecformer_cli.training.result import Comparison, Entry
+from vecformer_cli.reports.scores import metric_label, paragraphs, table
+from vecformer_cli.runs.notes import form_for
+from vecformer_cli.runs.results import Comparison, Entry
+from vecformer_cli.settings.budget import spell_budget
 
 Columns = dict[str, list[str]]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from vecformer_cli.reports.layout import Plot
 from vecformer_cli.reports.plots import Line, line_plot
-from vecformer_cli.training.result import Trace
+from vecformer_cli.runs.results import Trace
 
 
 def _curve(label: str, history: Sequence[Mapping[str, Any]], key: str) -> Line:

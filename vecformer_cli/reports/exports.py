@@ -7,7 +7,7 @@ import string
 
 from vecformer_cli.files import as_no_formula
 from vecformer_cli.reports.comparison import all_columns, held_out_splits, remarks, rows, title
-from vecformer_cli.training.result import Comparison
+from vecformer_cli.runs.results import Comparison
 
 _CSV_FIELDS = (
     "name",

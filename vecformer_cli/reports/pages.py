@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from vecformer_cli.core import some_of
-from vecformer_cli.models.budget import spell_budget
 from vecformer_cli.reports import comparison as tables
 from vecformer_cli.reports.attention import attention_section
 from vecformer_cli.reports.curves import stage_plots, training_plots
@@ -12,7 +11,8 @@ from vecformer_cli.reports.layout import Plot, Section, render
 from vecformer_cli.reports.plots import Line, line_plot
 from vecformer_cli.reports.scores import metric_label, result_tables, summary_lines
 from vecformer_cli.reports.sweeps import sweep_sections
-from vecformer_cli.training.result import Comparison, Trace
+from vecformer_cli.runs.results import Comparison, Trace
+from vecformer_cli.settings.budget import spell_budget
 
 
 def run_page(trace: Trace) -> str:

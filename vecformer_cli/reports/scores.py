@@ -8,7 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from vecformer_cli.core import one_line
-from vecformer_cli.training.result import Result, Tuning
+from vecformer_cli.runs.notes import figure
+from vecformer_cli.runs.results import Result, Tuning
 
 Cells = tuple[list[str], list[list[str]]]  # header, rows
 
@@ -39,15 +40,6 @@ def _number(value: float | None) -> str:
     if value is None:
         return "undefined"
     return f"{value:,}" if isinstance(value, int) else figure(value)
-
-
-def form_for(score: float | None) -> str:
-    """An error in small units would read as 0.0000."""
-    return ".3g" if score and abs(score) < 0.01 else ".4f"
-
-
-def figure(score: float) -> str:
-    return format(score, form_for(score))
 
 
 def metric_label(metric: str, positive: str | None) -> str:
@@ -100,19 +92,20 @@ def paragraphs(texts: Iterable[str]) -> Iterator[Text]:
     return (Text(f"\n{text}") for text in texts if text)
 
 
-def describe_tuning(tuning: Tuning) -> Iterator[RenderableType]:
+def tuning_cells(tuning: Tuning) -> Cells:
     names = list(dict.fromkeys(name for trial in tuning.trials for name in trial["settings"]))
-    yield table(
-        ["trial", "valid", *names],
-        (
-            [
-                f"{trial['number']} {trial['state']}".removesuffix(" complete"),
-                _number(trial["valid"]),
-                *(str(trial["settings"].get(name, "default")) for name in names),
-            ]
-            for trial in tuning.trials
-        ),
-    )
+    return ["trial", "valid", *names], [
+        [
+            f"{trial['number']} {trial['state']}".removesuffix(" complete"),
+            _number(trial["valid"]),
+            *(str(trial["settings"].get(name, "default")) for name in names),
+        ]
+        for trial in tuning.trials
+    ]
+
+
+def describe_tuning(tuning: Tuning) -> Iterator[RenderableType]:
+    yield table(*tuning_cells(tuning))
     yield Text(
         f"\nThe best validation {metric_label(tuning.metric, tuning.positive)} is {figure(tuning.valid)}. "
         "Being the best of several, it is too good: finetune gives the test score."

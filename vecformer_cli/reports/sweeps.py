@@ -13,7 +13,7 @@ from vecformer_cli.models.budget import SET_BY_BUDGET
 from vecformer_cli.reports.layout import Plot, Section
 from vecformer_cli.reports.plots import Line, line_plot
 from vecformer_cli.reports.scores import metric_label
-from vecformer_cli.training.result import Trace
+from vecformer_cli.runs.results import Trace
 
 Numbers = tuple[float, ...]
 _NO_DIFFERENCE = ("seed", "tensorboard")

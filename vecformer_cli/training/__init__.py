@@ -1,1 +1,1 @@
-"""The one training loop, what it runs on, and the folder that it writes."""
+"""The one training loop, and what it runs on and minimises."""

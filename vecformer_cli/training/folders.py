@@ -113,7 +113,7 @@ class Output(ExitStack):
                 "--resume keeps what is there and --force replaces it. Give only one of them."
             )
         files.require_out_to_force(out, force)
-        self.kind, self._resume, self._force = kind, resume, force
+        self.kind, self._resume, self.force = kind, resume, force
         self._place = Path(out) if out else newest_unfinished(kind) if resume else None
         self.earlier: Path | None = None  # the folder that is resumed
         self._is_locked = False
@@ -123,7 +123,7 @@ class Output(ExitStack):
             files.finish_swap(place, self.kind)
             if not (place / self.kind.marker).exists():
                 self._require_free(place)  # it is locked once there is something to write
-            elif self._resume or self._force:
+            elif self._resume or self.force:
                 self._lock(place)
                 self.earlier = _latest(place, self.kind) if self._resume else None
             else:
@@ -146,7 +146,7 @@ class Output(ExitStack):
             raise VecformerError(f"--out {place} is a file, where a folder is needed. Choose another path.")
         files.require_writable_folder(place)
         # An empty --out, as from a variable that is not set, arrives as the current folder.
-        if not is_vacant(place) and (place == Path() or not self._force):
+        if not is_vacant(place) and (place == Path() or not self.force):
             beside = ", or add --force to write beside them" * (place != Path())
             raise VecformerError(
                 f"{place.absolute()} has files in it and is not a {self.kind.noun}. "

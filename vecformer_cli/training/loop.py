@@ -19,11 +19,14 @@ from vecformer_cli.core import Batch, Stage, VecformerError
 from vecformer_cli.ops.untried import is_turned_on
 from vecformer_cli.training import team
 from vecformer_cli.training.cuda_graph import ReplayedStep
-from vecformer_cli.training.inference import NotFiniteError
 from vecformer_cli.training.machine import Machine
 from vecformer_cli.training.objectives.base import Objective
 
 Record = dict[str, Any]  # one epoch's line of metrics.jsonl
+
+
+class NotFiniteError(VecformerError):
+    """A loss, a weight or a prediction is NaN or infinite."""
 
 
 @dataclass(frozen=True)
@@ -96,19 +99,13 @@ class StageTrainer:
         }
         self._across_team: dict[str, Callable[[Tensor], Tensor]] = {}
 
-    @property
-    def finished(self) -> bool:
-        epochs = len(self.history)
-        waited = epochs - self.history[-1]["best_epoch"] if self.history else 0
-        return epochs >= self.stage.epochs or 0 < self.stage.patience <= waited
-
     def epochs(self, batches: Callable[[], Iterable[Batch]], seed: int) -> Iterator[Record]:
         """Train to the end, pausing after each epoch. The model is left with the best weights."""
         if team.place()[1] > 1:
             self._across_team = {
                 group: team.averaging(parameters) for group, parameters in self.groups.items()
             }
-        while not self.finished:
+        while not self.stage.is_over(self.history):
             epoch = len(self.history) + 1
             reseed(seed, self.name, epoch)
             self._set_rate(epoch)

@@ -8,6 +8,17 @@ from vecformer_cli.core import Batch
 from vecformer_cli.datasets.label_input import without_labels
 
 
+def masked(batch: Batch, label_columns: int, shown_share: float | None, edge_dropout: float) -> Batch:
+    """Without a `shown_share`, no label is shown."""
+    if label_columns:
+        batch = (
+            hide_all_labels(batch, label_columns)
+            if shown_share is None
+            else hide_some_labels(batch, label_columns, shown_share)
+        )
+    return drop_edges(batch, edge_dropout) if edge_dropout else batch
+
+
 def drop_edges(batch: Batch, rate: float) -> Batch:
     """DropEdge (Rong et al., 2020). Those that stay weigh more, so that sums keep their expected value."""
     edges = batch.edge_index

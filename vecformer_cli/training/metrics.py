@@ -7,7 +7,7 @@ from typing import get_args
 from torch import Tensor
 
 from vecformer_cli import registry
-from vecformer_cli.core import Kind, Predictions, VecformerError
+from vecformer_cli.core import Kind, Predictions, Stage, VecformerError
 from vecformer_cli.datasets.base import Dataset
 
 
@@ -25,6 +25,11 @@ def load_metric(name: str, dataset: Dataset) -> Metric:
     if kind not in metric.kinds:
         raise VecformerError(f"The metric '{name}' does not apply to a {kind} task. Choose another.")
     return replace(metric, score=dataset.scorers.get(name, metric.score))
+
+
+def monitored(stage: Stage, dataset: Dataset) -> str | None:
+    """The metric that picks its best epoch."""
+    return {"none": None, "default": dataset.metric_names[0]}.get(stage.monitor, stage.monitor)
 
 
 def _accuracy(predictions: Predictions) -> float:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from vecformer_cli.files import write_bytes
+from vecformer_cli.training.folders import reading_saved
 
 
 def write_json(path: Path, content: object) -> None:
@@ -36,6 +37,12 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     if metadata.get("sha256") != _digest(tensors, metadata.get("notes", "")):
         raise ValueError("its content does not match its checksum")
     return tensors, json.loads(metadata["notes"])
+
+
+def read_saved(folder: Path, name: str) -> tuple[dict[str, Tensor], Any]:
+    """The same for a file of a run, whose damage is the user's to mend."""
+    with reading_saved(folder, name):
+        return read_tensors(folder / name)
 
 
 def _digest(tensors: Mapping[str, Tensor], notes: str) -> str:

@@ -14,12 +14,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from vecformer_baselines.parts.whole import NodeVectorModel
-from vecformer_cli.core import Batch, Task, Widths
-from vecformer_cli.models.encoders.gat import GATConvolution
-from vecformer_cli.models.encoders.options import DepthOptions
-from vecformer_cli.models.encoders.propagation import smooth
-from vecformer_cli.models.features import InputLayer
-from vecformer_cli.ops.dense import Linear
+from vecformer_cli.plugin import Batch, DepthOptions, GATConvolution, InputLayer, Linear, Task, Widths, smooth
 
 
 class CaNetOptions(DepthOptions):

@@ -16,10 +16,16 @@ from torch import Tensor, nn
 from vecformer_baselines.models.graphgps import Recipe, RecipeOptions
 from vecformer_baselines.parts.edge_attention import attend_along
 from vecformer_baselines.parts.walks import place_in_graph
-from vecformer_cli.core import Batch, Widths
-from vecformer_cli.models.graphs import graph_of_node, graph_sizes, graph_spans
-from vecformer_cli.ops.dense import Linear, take
-from vecformer_cli.ops.sparse import SparsePattern
+from vecformer_cli.plugin import (
+    Batch,
+    Linear,
+    SparsePattern,
+    Widths,
+    graph_of_node,
+    graph_sizes,
+    graph_spans,
+    take,
+)
 
 BOUND = 5
 

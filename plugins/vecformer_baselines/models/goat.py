@@ -20,15 +20,20 @@ from vecformer_baselines.parts.centroids import Centroids
 from vecformer_baselines.parts.edge_attention import attend_along
 from vecformer_baselines.parts.linear_attention import in_heads
 from vecformer_baselines.parts.walks import STEPS, WALKS, WalkOptions, walk_encoding
-from vecformer_cli.core import Batch, Widths
-from vecformer_cli.models.base import Encoder
-from vecformer_cli.models.encoders.neighbours import neighbours
-from vecformer_cli.models.encoders.norms import BatchNorm
-from vecformer_cli.models.encoders.options import HeadOptions
-from vecformer_cli.models.encoders.propagation import neighbour_mean
-from vecformer_cli.models.features import InputLayer
-from vecformer_cli.ops.dense import Dropout, Linear, take
-from vecformer_cli.ops.sparse import SparsePattern
+from vecformer_cli.plugin import (
+    Batch,
+    BatchNorm,
+    Dropout,
+    Encoder,
+    HeadOptions,
+    InputLayer,
+    Linear,
+    SparsePattern,
+    Widths,
+    neighbour_mean,
+    neighbours,
+    take,
+)
 
 
 class GOATOptions(WalkOptions, HeadOptions):

@@ -18,13 +18,21 @@ from vecformer_baselines.parts.linear_attention import (
     weighted_sums,
 )
 from vecformer_baselines.parts.walks import STEPS, WALKS, WalkOptions, walk_encoding
-from vecformer_cli.core import Batch, VecformerError, Widths
-from vecformer_cli.models.encoders.gcn import GCN
-from vecformer_cli.models.encoders.norms import NORMS
-from vecformer_cli.models.encoders.options import HeadOptions, StackOptions
-from vecformer_cli.models.graphs import graph_sizes, sequences_of
-from vecformer_cli.ops.dense import Dropout, Linear, take
-from vecformer_cli.ops.packed_attention import attend
+from vecformer_cli.plugin import (
+    GCN,
+    NORMS,
+    Batch,
+    Dropout,
+    HeadOptions,
+    Linear,
+    StackOptions,
+    VecformerError,
+    Widths,
+    attend,
+    graph_sizes,
+    sequences_of,
+    take,
+)
 
 MOST_NODES_IN_FULL = 50_000
 RANDOM_FEATURES = 32  # per head

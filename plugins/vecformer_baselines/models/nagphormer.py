@@ -15,11 +15,17 @@ from torch import Tensor, nn
 from vecformer_baselines.parts.edge_attention import attend_along
 from vecformer_baselines.parts.hops import HopEncoder, HopOptions, powers
 from vecformer_baselines.parts.walks import STEPS, WalkOptions, walk_encoding
-from vecformer_cli.core import Batch, Widths
-from vecformer_cli.models.encoders.options import DepthOptions, HeadOptions
-from vecformer_cli.models.features import InputLayer
-from vecformer_cli.ops.dense import Dropout, Linear, take
-from vecformer_cli.ops.sparse import SparsePattern
+from vecformer_cli.plugin import (
+    Batch,
+    DepthOptions,
+    Dropout,
+    HeadOptions,
+    InputLayer,
+    Linear,
+    SparsePattern,
+    Widths,
+    take,
+)
 
 WALKS_BY_HOP = "walks_by_hop"
 

@@ -24,12 +24,17 @@ from vecformer_baselines.parts.linear_attention import (
     weighted_sums,
 )
 from vecformer_baselines.parts.whole import NodeVectorModel
-from vecformer_cli.core import Batch, Task, Widths
-from vecformer_cli.models.encoders.neighbours import neighbours
-from vecformer_cli.models.encoders.options import DepthOptions, HeadOptions
-from vecformer_cli.models.features import InputLayer
-from vecformer_cli.ops.dense import Linear
-from vecformer_cli.ops.sparse import entry_dots
+from vecformer_cli.plugin import (
+    Batch,
+    DepthOptions,
+    HeadOptions,
+    InputLayer,
+    Linear,
+    Task,
+    Widths,
+    entry_dots,
+    neighbours,
+)
 
 
 class NodeFormerOptions(HeadOptions, DepthOptions):

@@ -16,11 +16,18 @@ from torch import Tensor, nn
 
 from vecformer_baselines.parts.linear_attention import in_heads, normalised, weighted_sums
 from vecformer_baselines.parts.whole import NodeVectorModel
-from vecformer_cli.core import Batch, Stage, Task, Widths
-from vecformer_cli.models.encoders.gat import GATConvolution
-from vecformer_cli.models.encoders.options import DepthOptions, HeadOptions
-from vecformer_cli.models.features import InputLayer
-from vecformer_cli.ops.dense import Dropout, Linear
+from vecformer_cli.plugin import (
+    Batch,
+    DepthOptions,
+    Dropout,
+    GATConvolution,
+    HeadOptions,
+    InputLayer,
+    Linear,
+    Stage,
+    Task,
+    Widths,
+)
 
 
 class PolynormerOptions(HeadOptions, DepthOptions):

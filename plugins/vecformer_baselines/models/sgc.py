@@ -7,8 +7,7 @@ The model is as linear as the paper's.
 from torch import Tensor
 
 from vecformer_baselines.parts.hops import HopEncoder, HopOptions
-from vecformer_cli.core import Batch, Widths
-from vecformer_cli.models.features import InputLayer
+from vecformer_cli.plugin import Batch, InputLayer, Widths
 
 
 class SGC(HopEncoder):

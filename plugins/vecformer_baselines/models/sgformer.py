@@ -13,13 +13,18 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from vecformer_baselines.parts.linear_attention import over_graph, weighted_sums
-from vecformer_cli.core import Batch, Widths
-from vecformer_cli.models.base import Encoder
-from vecformer_cli.models.encoders.gcn import GCN
-from vecformer_cli.models.encoders.options import StackOptions
-from vecformer_cli.models.features import InputLayer
-from vecformer_cli.models.graphs import graph_spans
-from vecformer_cli.ops.dense import Dropout, Linear, take
+from vecformer_cli.plugin import (
+    GCN,
+    Batch,
+    Dropout,
+    Encoder,
+    InputLayer,
+    Linear,
+    StackOptions,
+    Widths,
+    graph_spans,
+    take,
+)
 
 
 class SGFormerOptions(StackOptions):

@@ -8,9 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from vecformer_baselines.parts.hops import HopEncoder, HopOptions
-from vecformer_cli.core import Batch, Widths
-from vecformer_cli.models.features import InputLayer
-from vecformer_cli.ops.dense import Dropout, Linear
+from vecformer_cli.plugin import Batch, Dropout, InputLayer, Linear, Widths
 
 
 class SIGNOptions(HopOptions):

@@ -18,16 +18,23 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from vecformer_baselines.parts.centroids import Centroids
-from vecformer_cli.core import Batch, Output, Stage, Task, VecformerError, Widths
-from vecformer_cli.models.base import Model
-from vecformer_cli.models.encoders.mlp import MLP
-from vecformer_cli.models.encoders.options import StackOptions
-from vecformer_cli.models.encoders.sage import SAGE
-from vecformer_cli.ops.dense import Dropout, Linear, take
-from vecformer_cli.training.objectives.reconstruction import (
+from vecformer_cli.plugin import (
+    MLP,
+    SAGE,
+    Batch,
+    Dropout,
+    Linear,
+    Model,
+    Output,
     ReconstructionOptions,
+    StackOptions,
+    Stage,
+    Task,
+    VecformerError,
+    Widths,
     feature_loss,
     structure_loss,
+    take,
 )
 
 COMMITMENT, REBUILDING = 0.25, 0.1  # the weights of the teacher's own losses

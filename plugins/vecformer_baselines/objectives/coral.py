@@ -12,9 +12,7 @@ from pydantic import Field
 from torch import Tensor
 
 from vecformer_baselines.objectives.environments import AcrossEnvironments
-from vecformer_cli.core import Batch, Options
-from vecformer_cli.training.objectives.base import MAIN
-from vecformer_cli.training.objectives.supervised import supervised_loss, with_aux_loss
+from vecformer_cli.plugin import MAIN, Batch, Options, supervised_loss, with_aux_loss
 
 
 class CORALOptions(Options):

@@ -12,11 +12,18 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from vecformer_baselines.objectives.environments import AcrossEnvironments
-from vecformer_cli.core import Batch, Options, Task, VecformerError, Widths
-from vecformer_cli.models.base import Model
-from vecformer_cli.ops.dense import Linear
-from vecformer_cli.training.objectives.base import MAIN
-from vecformer_cli.training.objectives.supervised import supervised_loss, with_aux_loss
+from vecformer_cli.plugin import (
+    MAIN,
+    Batch,
+    Linear,
+    Model,
+    Options,
+    Task,
+    VecformerError,
+    Widths,
+    supervised_loss,
+    with_aux_loss,
+)
 
 DISCRIMINATOR, ITS_WIDTH = "discriminator", 64
 

@@ -17,13 +17,21 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from vecformer_baselines.parts.hops import HOP
-from vecformer_cli.core import Batch, Options, Task, Widths
-from vecformer_cli.models.base import Model
-from vecformer_cli.models.features import project_features
-from vecformer_cli.models.graphs import graph_spans
-from vecformer_cli.ops.sparse import SparsePattern, entry_dots
-from vecformer_cli.training.objectives.base import MAIN, Objective
-from vecformer_cli.training.objectives.supervised import supervised_loss, with_aux_loss
+from vecformer_cli.plugin import (
+    MAIN,
+    Batch,
+    Model,
+    Objective,
+    Options,
+    SparsePattern,
+    Task,
+    Widths,
+    entry_dots,
+    graph_spans,
+    project_features,
+    supervised_loss,
+    with_aux_loss,
+)
 
 EDITORS = "editors"
 CANDIDATES, RANK = 4, 8  # per node and kind of edit; the width of the vectors that score a pair

@@ -3,9 +3,7 @@
 import torch
 from torch import Tensor
 
-from vecformer_cli.core import Batch
-from vecformer_cli.training.objectives.base import Objective
-from vecformer_cli.training.objectives.supervised import row_losses
+from vecformer_cli.plugin import Batch, Objective, row_losses
 
 
 class AcrossEnvironments(Objective):

@@ -11,10 +11,7 @@ from pydantic import Field
 from torch import Tensor
 
 from vecformer_baselines.objectives.environments import AcrossEnvironments
-from vecformer_cli.core import Batch, Options, Task, Widths
-from vecformer_cli.models.base import Model
-from vecformer_cli.training.objectives.base import MAIN
-from vecformer_cli.training.objectives.supervised import with_aux_loss
+from vecformer_cli.plugin import MAIN, Batch, Model, Options, Task, Widths, with_aux_loss
 
 
 class GroupDROOptions(Options):

@@ -13,9 +13,7 @@ from pydantic import Field
 from torch import Tensor
 
 from vecformer_baselines.objectives.environments import AcrossEnvironments
-from vecformer_cli.core import Batch, Options
-from vecformer_cli.training.objectives.base import MAIN
-from vecformer_cli.training.objectives.supervised import with_aux_loss
+from vecformer_cli.plugin import MAIN, Batch, Options, with_aux_loss
 
 
 class IRMOptions(Options):

@@ -13,9 +13,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from vecformer_cli.core import Batch, Options
-from vecformer_cli.training.objectives.base import MAIN, Objective
-from vecformer_cli.training.objectives.supervised import supervised_loss, with_aux_loss
+from vecformer_cli.plugin import MAIN, Batch, Objective, Options, supervised_loss, with_aux_loss
 
 
 class MixupOptions(Options):

@@ -16,10 +16,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from vecformer_cli.core import Batch, Options
-from vecformer_cli.ops.dense import take
-from vecformer_cli.training.objectives.base import MAIN, Objective
-from vecformer_cli.training.objectives.supervised import row_losses, with_aux_loss
+from vecformer_cli.plugin import MAIN, Batch, Objective, Options, row_losses, take, with_aux_loss
 
 MOMENTS, RIDGE = 5, 0.1
 

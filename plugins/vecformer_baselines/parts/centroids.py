@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from vecformer_cli.ops.dense import linear
+from vecformer_cli.plugin import linear
 
 DECAY = 0.9  # per step. Whole-graph training has few steps, so it is lower than the usual 0.99.
 _DESERTED = 0.01  # of an equal share of the rows

@@ -5,8 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from vecformer_cli.ops.edge_softmax import edge_softmax
-from vecformer_cli.ops.sparse import SparsePattern, aggregate, entry_dots
+from vecformer_cli.plugin import SparsePattern, aggregate, edge_softmax, entry_dots
 
 
 def attend_along(

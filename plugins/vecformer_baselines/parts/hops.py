@@ -12,12 +12,17 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from vecformer_cli.core import Batch
-from vecformer_cli.models.base import Encoder
-from vecformer_cli.models.encoders.options import WidthOptions
-from vecformer_cli.models.encoders.propagation import smooth
-from vecformer_cli.models.features import project_features
-from vecformer_cli.ops.dense import dropout, linear, product_type, take
+from vecformer_cli.plugin import (
+    Batch,
+    Encoder,
+    WidthOptions,
+    dropout,
+    linear,
+    product_type,
+    project_features,
+    smooth,
+    take,
+)
 
 HOP = "hop"  # and its number: the name among a batch's extras
 

@@ -6,9 +6,7 @@ Queries, keys and values are nodes × heads × width.
 import torch
 from torch import Tensor, nn
 
-from vecformer_cli.core import Batch
-from vecformer_cli.models.graphs import Pooling, graph_of_node, pool, sequences_of
-from vecformer_cli.ops.dense import linear
+from vecformer_cli.plugin import Batch, Pooling, graph_of_node, linear, pool, sequences_of
 
 _FLOOR = 1e-6  # under each random feature, so that no sum of weights is zero
 

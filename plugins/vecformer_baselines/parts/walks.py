@@ -10,10 +10,15 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from vecformer_cli.core import Batch, Options, VecformerError
-from vecformer_cli.models.encoders.neighbours import degrees_with_self_loops
-from vecformer_cli.models.encoders.propagation import neighbour_mean
-from vecformer_cli.models.graphs import graph_sizes, graph_spans
+from vecformer_cli.plugin import (
+    Batch,
+    Options,
+    VecformerError,
+    degrees_with_self_loops,
+    graph_sizes,
+    graph_spans,
+    neighbour_mean,
+)
 
 STEPS = 8
 WALKS = "walks"  # its name among a batch's extras

@@ -5,10 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from vecformer_cli.core import Batch, Output, Task
-from vecformer_cli.models.base import Model
-from vecformer_cli.models.graphs import pool
-from vecformer_cli.ops.dense import Dropout, Linear, take
+from vecformer_cli.plugin import Batch, Dropout, Linear, Model, Output, Task, pool, take
 
 
 class NodeVectorModel(Model):

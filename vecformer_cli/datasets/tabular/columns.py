@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 from pydantic import BaseModel, Field
 
-from vecformer_cli.core import some_of
+from vecformer_cli.core import shell_word, some_of
 from vecformer_cli.datasets.graphs import Matrix
 from vecformer_cli.datasets.tabular.splits import PART_OF_WORD
 from vecformer_cli.tables import Table
@@ -215,7 +215,7 @@ def _fit(table: Table, place: int, is_category: bool, dates: Order | None) -> Co
     if holds_vectors(sample):
         return _fit_vector(table, place)
     if set(pc.unique(pc.utf8_lower(filled)).to_pylist()) <= PART_OF_WORD.keys():
-        return f"it names a split; to use that, add --split '{name}'"
+        return f"it names a split; to use that, add --split {shell_word(name)}"
     return _fit_category(table, place)
 
 

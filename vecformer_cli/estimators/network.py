@@ -1,0 +1,262 @@
+"""The estimator that takes a model through its stages, by way of the one loop."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from vecformer_cli import registry
+from vecformer_cli.core import Batch, Stage, Task, VecformerError, Widths
+from vecformer_cli.datasets.base import Subset
+from vecformer_cli.datasets.encoded import EncodedData
+from vecformer_cli.estimators import architecture, checkpoints, sizing
+from vecformer_cli.estimators.base import Context, Estimator, Size
+from vecformer_cli.estimators.checkpoints import CHECKPOINT, WEIGHTS
+from vecformer_cli.estimators.memory import batching_of, settle_batching
+from vecformer_cli.models import embeddings
+from vecformer_cli.models.base import count_parameters
+from vecformer_cli.models.smoothing import mean_average_distance
+from vecformer_cli.settings.request import Request
+from vecformer_cli.settings.resolved import Settings
+from vecformer_cli.training.batches import BatchSource, WholeGraph
+from vecformer_cli.training.folders import MANIFEST, damaged
+from vecformer_cli.training.loop import Monitor, NotFiniteError, Record, StageTrainer, is_trainable, reseed
+from vecformer_cli.training.machine import Machine, running_on
+from vecformer_cli.training.masking import masked
+from vecformer_cli.training.metrics import load_metric, monitored
+from vecformer_cli.training.objectives.needs import require_fit
+from vecformer_cli.training.storage import read_saved, write_tensors
+
+log = logging.getLogger(__name__)
+
+PROBE_STEPS = 3  # for an estimate of the time; the first pays for sorting and compiling
+
+
+class Network(Estimator):
+    files, in_batches = (), True
+    declare = staticmethod(architecture.declare)
+
+    @classmethod
+    def suit(cls, settings: Settings, data: EncodedData, request: Request) -> Settings:
+        if not settings.is_stored:
+            settings = sizing.size_to_budget(settings, data.encoding.features, data.task)
+        return settle_batching(settings, data, request)
+
+    @classmethod
+    def create(cls, settings: Settings, features: Widths, task: Task) -> Self:
+        return cls(features, task, settings)
+
+    def __init__(self, features: Widths, task: Task, settings: Settings) -> None:
+        super().__init__(features, task, settings)
+        self.model = architecture.build_model(settings, features, task)
+        self._weights: dict[str, dict[str, Tensor]] = {}  # of the finished stages
+
+    def attach(self, settings: Settings, data: EncodedData, request: Request) -> None:
+        self.options, self._data, self._batching = settings, data, batching_of(settings)
+        name = data.dataset.batch_source if self._batching in (None, "whole") else str(self._batching)
+        kind = registry.batch_sources.load(name, BatchSource)
+        self.source = kind(self.model.to(request.device), request.device, settings["batches"])
+        self.machine = Machine(
+            request.device, settings.run.precision, not isinstance(self.source, WholeGraph)
+        )
+        self.training_machine = self.machine.for_training(self.task, len(data.subsets["train"].graph.x))
+        if not settings.trains:
+            return
+        with running_on(self.machine):
+            for subset in data.subsets.values():
+                self.source.prepared(subset.graph)  # where a model refuses a graph
+            for stage in architecture.all_stages(settings):
+                self.trainer(stage, data.subsets["valid"])  # so that a fault in a late stage shows now
+        if data.encoding.label_columns and self.model.hops == 0:
+            log.warning("%s precomputes its features, so label_input cannot reach it.", settings.run.model)
+
+    def __str__(self) -> str:
+        return f"{self.params:,} parameters, {self.source}, {self.training_machine}"
+
+    def fit(self, train: Subset, valid: Subset, context: Context) -> None:
+        for name in list(architecture.stages_of(self.options))[len(self._weights) :]:
+            trainer = self.trainer(name, valid)
+            if context.folder:
+                checkpoints.restore(trainer, context.folder)
+            self.histories[name], epochs = trainer.history, self.epochs(trainer, train)
+            with (
+                running_on(self.machine),
+                context.with_team(trainer),
+            ):  # so that each stage hands its memory back
+                for record in (
+                    checkpoints.with_checkpoints(epochs, trainer, context.folder)
+                    if context.folder
+                    else epochs
+                ):
+                    if context.on_epoch:
+                        context.on_epoch(record, trainer.stage)
+            self._weights[name] = {
+                key: value.to("cpu", copy=True) for key, value in self.model.state_dict().items()
+            }
+            if context.folder:
+                self.save(context.folder)
+
+    def trainer(self, name: str, valid: Subset) -> StageTrainer:
+        stage, environments = self.options[name], self._data.environments
+        reseed(self.options.run.seed, name)
+        kind, section = architecture.objective_of(stage), stage.objective.lower()
+        require_fit(kind, section, self.task, self._batching, environments)
+        more = [environments] * kind.needs_environments
+        objective = kind(self.model, self.features, self.task, self.options[section], *more)
+        objective.to(self.machine.device)
+        return StageTrainer(name, stage, objective, self.training_machine, self._monitor(stage, valid))
+
+    def _monitor(self, stage: Stage, valid: Subset) -> Monitor | None:
+        if not (name := monitored(stage, self._data.dataset)):
+            return None
+        metric = load_metric(name, self._data.dataset)
+
+        def score() -> float:
+            value = metric.score(self._data.predictions("valid", self._logits(valid, self.training_machine)))
+            if value is None:
+                raise VecformerError(
+                    f"{name} is undefined on the validation rows. Change --split or --set monitor=."
+                )
+            return value
+
+        return Monitor(name, score, metric.higher_is_better)
+
+    def epochs(self, trainer: StageTrainer, train: Subset) -> Iterator[Record]:
+        uses_labels, columns = trainer.objective.uses_labels, self._data.encoding.label_columns
+        shown = self.options["features"].label_input if uses_labels else None
+
+        def batches() -> Iterable[Batch]:
+            whole = (
+                self.source.batches(train, training=True)
+                if uses_labels
+                else self.source.unlabelled_batches(train)
+            )
+            return (masked(batch, columns, shown, trainer.stage.edge_dropout) for batch in whole)
+
+        return trainer.epochs(batches, self.options.run.seed)
+
+    @torch.no_grad()
+    def _each_batch(
+        self, subset: Subset, machine: Machine, read: Callable[[Any], Tensor]
+    ) -> Iterator[Tensor]:
+        self.model.eval()
+        for batch in self.source.batches(subset, training=False):
+            with machine.forward_pass():
+                values = read(batch).cpu()
+            yield values
+
+    def _logits(self, subset: Subset, machine: Machine) -> Tensor:
+        logits = torch.cat(
+            [*self._each_batch(subset, machine, lambda batch: self.model(batch, batch.rows).logits.float())]
+        )
+        if not logits.isfinite().all():
+            raise NotFiniteError("The predictions are NaN or infinite. Check the data for extreme values.")
+        return logits
+
+    def predict(self, subset: Subset) -> Tensor:
+        with running_on(self.machine):
+            return self._logits(subset, self.machine)
+
+    def embed(self, subset: Subset, *, codes: bool) -> Tensor:
+        read = (
+            embeddings.codes
+            if codes
+            else embeddings.encoded
+            if self.options.verb == "pretrain"
+            else embeddings.hidden
+        )
+        with running_on(self.machine), self.machine.forward_pass():
+            return torch.cat([*self._each_batch(subset, self.machine, lambda batch: read(self.model, batch))])
+
+    def save(self, folder: Path) -> None:
+        for stage, weights in self._weights.items():
+            if not (path := folder / WEIGHTS.format(stage)).exists():
+                write_tensors(path, weights, self.histories[stage])
+                (folder / CHECKPOINT).unlink(missing_ok=True)
+
+    def load(self, folder: Path) -> None:
+        stages = [
+            name for name in architecture.stages_of(self.options) if (folder / WEIGHTS.format(name)).exists()
+        ]
+        if misfits := self.take_stages(folder, stages):
+            raise damaged(folder, MANIFEST, f"its settings do not fit the saved weight {misfits[0]}")
+
+    def take_stages(self, folder: Path, stages: Iterable[str]) -> list[str]:
+        """Load what these stages of a run learned. If any of it does not fit, name that instead."""
+        for stage in stages:
+            (weights, history), own = read_saved(folder, WEIGHTS.format(stage)), self.model.state_dict()
+            names = own.keys() | weights.keys()
+            if self.options[stage] is not architecture.last_stage(self.options):
+                # What it left untouched may have another shape by now.
+                buffers = own.keys() - dict(self.model.named_parameters()).keys()
+                names = {name for name in names if name in buffers or is_trainable(name, self.options[stage])}
+            if misfits := [
+                name
+                for name in names
+                if name not in own or name not in weights or own[name].shape != weights[name].shape
+            ]:
+                return sorted(misfits)
+            self.model.enter(stage)
+            self.model.load_state_dict({name: weights[name] for name in names}, strict=False)
+            self._weights[stage], self.histories[stage] = weights, history
+        return []
+
+    @property
+    def params(self) -> int:
+        return count_parameters(self.model)
+
+    def size(self) -> Size:
+        return Size(
+            sizing.count_input_parameters(self.options, self.features, self.task),
+            sizing.describe_shape(self.options),
+        )
+
+    def estimate_seconds(self, train: Subset, valid: Subset) -> tuple[float, float]:
+        least = most = 0.0
+        with running_on(self.machine):
+            batch = next(iter(self.source.batches(train, training=True)))
+            assert batch.y is not None
+            steps_per_epoch = train.graph.y[train.rows].numel() / batch.y.numel()
+            start = time.perf_counter()
+            self._logits(valid, self.training_machine)
+            validation = time.perf_counter() - start
+            for name, stage in architecture.all_stages(self.options).items():
+                trainer = self.trainer(name, valid)
+                is_validated, trainer.monitor = trainer.monitor is not None, None
+                steps = islice(trainer.epochs(lambda: [batch], self.options.run.seed), PROBE_STEPS)
+                step = min((record["seconds"] for record in steps), default=0)
+                epoch = step * steps_per_epoch + validation * is_validated
+                least += epoch * (
+                    min(stage.epochs, stage.patience) if is_validated and stage.patience else stage.epochs
+                )
+                most += epoch * stage.epochs
+        return least, most
+
+    @torch.no_grad()
+    def smoothing(self, subset: Subset) -> list[float]:
+        if not len(subset.rows) or self.source.keeps_graph_on_cpu:  # its batches lack most nodes' layers
+            return []
+        self.model.eval()
+        with running_on(self.machine), self.machine.forward_pass():
+            per_batch = [
+                [mean_average_distance(h, batch) for h in self.model.layer_outputs(batch)]
+                for batch in self.source.batches(subset, training=False)
+            ]
+        return [float(layer.mean()) for layer in map(torch.cat, zip(*per_batch, strict=True)) if len(layer)]
+
+    def attention_weights(self, subset: Subset) -> Tensor | None:
+        if not (self.model.attends and self._batching):
+            return None
+        with running_on(self.machine):
+            return next(
+                self._each_batch(
+                    subset,
+                    self.machine,
+                    lambda batch: self.model.attention_weights(batch, batch.rows).float(),
+                )
+            )

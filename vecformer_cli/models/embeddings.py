@@ -1,0 +1,30 @@
+"""What `embed` reads from a model, for the rows of a batch."""
+
+import torch
+from torch import Tensor
+
+from vecformer_cli.core import Batch, VecformerError
+from vecformer_cli.models.base import EncoderReadout, Model
+from vecformer_cli.models.graphs import pool
+from vecformer_cli.ops.dense import take
+
+
+def hidden(model: Model, batch: Batch) -> Tensor:
+    return model(batch, batch.rows).hidden.float()
+
+
+def encoded(model: Model, batch: Batch) -> Tensor:
+    if not isinstance(model, EncoderReadout):
+        return hidden(model, batch)
+    h = model.encoder(batch).float()
+    return take(h if batch.graph_index is None else pool(h, batch, "mean"), batch.rows)
+
+
+def codes(model: Model, batch: Batch) -> Tensor:
+    """The code with the most weight in each codebook."""
+    quantiser = getattr(getattr(model, "readout", None), "quantiser", None)
+    if quantiser is None or batch.graph_index is not None:
+        raise VecformerError("--codes needs a model with codebooks on a node task. Leave it out.")
+    tokens = quantiser(encoded(model, batch))
+    books = tokens.feature_assignment, tokens.structure_assignment
+    return torch.stack([torch.cat([block.argmax(1) for block in book]) for book in books], 1)

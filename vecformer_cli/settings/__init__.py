@@ -1,0 +1,1 @@
+"""Every source of a setting, resolved into one frozen object."""
