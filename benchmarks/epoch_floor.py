@@ -45,7 +45,7 @@ def floors(data_dir: Path) -> Iterator[Race]:
             result = experiments.finetune(
                 dataset=name, data_dir=data_dir, out=folder, settings=VECFORMER | {"pretrain.epochs": 1}
             )
-            setup = result.predictor.set_up()
+            setup = result.set_up()
         network = setup.estimator
         assert isinstance(network, Network)
         if name == NODE_SETS[0]:

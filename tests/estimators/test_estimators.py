@@ -48,7 +48,7 @@ def test_the_majority_of_a_quantity_is_its_training_mean(cli):
 
 def test_test_labels_reach_no_estimator(cli, graph):
     result = vecformer.finetune(dataset=graph, model="mlp", epochs=1)
-    data, labels = result.predictor.set_up().data, generated_arrays()["node_labels"]
+    data, labels = result.set_up().data, generated_arrays()["node_labels"]
     labels[data.split["test"]] = -1
     assert all(np.array_equal(subset.graph.y, labels) for subset in data.subsets.values())
 

@@ -23,7 +23,7 @@ class Context(NamedTuple):
     """What a long fit may use."""
 
     folder: Path | None = None  # for checkpoints, from which it goes on if they are there
-    on_epoch: OnEpoch | None = None
+    on_epoch: OnEpoch = lambda *_: None
     with_team: Callable[[StageTrainer], AbstractContextManager[None]] = lambda _: nullcontext()
 
 

@@ -92,22 +92,14 @@ def settle_batching(settings: Settings, data: EncodedData, request: Request) -> 
     """With the defaults that go with the choice."""
     if batching_of(settings) is None or not (settings.trains or batching_of(settings) == "auto"):
         return settings
-    batches, dataset, features, device = (
-        settings["batches"],
-        data.dataset,
-        data.encoding.features,
-        request.device,
-    )
-    options, free = model_options(settings), free_bytes(device)
+    batches, dataset, device = settings["batches"], data.dataset, request.device
+    options, features, free = model_options(settings), data.encoding.features.node, free_bytes(device)
     shape = options.get("hidden", 1), options.get("layers", 1), sum(options.get("codes", ()))
-    objectives = map(objective_of, all_stages(settings).values() if settings.trains else ())
-    footprint = math.prod(
-        max((kind.footprint for kind in kinds), default=1)
-        for kinds in (parts_of(settings).values(), objectives)
-    )
+    objectives = [objective_of(stage).footprint for stage in all_stages(settings).values() if settings.trains]
+    footprint = max(part.footprint for part in parts_of(settings).values()) * max(objectives, default=1)
 
     def need(shape: tuple[int, int, int] = shape, **changes: object) -> int:
-        return needed_bytes(dataset, features.node, batches.model_copy(update=changes), *shape, footprint)
+        return needed_bytes(dataset, features, batches.model_copy(update=changes), *shape, footprint)
 
     if "edge_attr" in dataset.graph:
         if batches.batching not in ("auto", "whole"):
@@ -140,11 +132,7 @@ def settle_batching(settings: Settings, data: EncodedData, request: Request) -> 
     raise VecformerError(
         f"{name_of(settings)} needs at least {_gb(need())} for {len(dataset.graph.x):,} nodes and "
         f"{dataset.graph.num_edges:,} edges, and {_gb(free)} is free on {device}. "
-        + (
-            f"It would fit with {fitting}."
-            if fitting
-            else "Even --hidden 8 would not fit: use fewer features."
-        )
+        + (f"It would fit with {fitting}." if fitting else "Even --hidden 8 is too much: use fewer features.")
     )
 
 

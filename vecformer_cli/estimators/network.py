@@ -3,24 +3,23 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from vecformer_cli import registry
-from vecformer_cli.core import Batch, Stage, Task, VecformerError, Widths
+from vecformer_cli.core import Batch, Stage, T, Task, VecformerError, Widths
 from vecformer_cli.datasets.base import Subset
 from vecformer_cli.datasets.encoded import EncodedData
-from vecformer_cli.estimators import architecture, checkpoints, sizing
+from vecformer_cli.estimators import architecture, checkpoints, outputs, sizing
 from vecformer_cli.estimators.base import Context, Estimator, Size
 from vecformer_cli.estimators.checkpoints import CHECKPOINT, WEIGHTS
 from vecformer_cli.estimators.memory import batching_of, settle_batching
-from vecformer_cli.models import embeddings
-from vecformer_cli.models.base import count_parameters
-from vecformer_cli.models.smoothing import mean_average_distance
+from vecformer_cli.models.base import Model, count_parameters
 from vecformer_cli.settings.request import Request
 from vecformer_cli.settings.resolved import Settings
 from vecformer_cli.training.batches import BatchSource, WholeGraph
@@ -61,9 +60,7 @@ class Network(Estimator):
         name = data.dataset.batch_source if self._batching in (None, "whole") else str(self._batching)
         kind = registry.batch_sources.load(name, BatchSource)
         self.source = kind(self.model.to(request.device), request.device, settings["batches"])
-        self.machine = Machine(
-            request.device, settings.run.precision, not isinstance(self.source, WholeGraph)
-        )
+        self.machine = Machine(request.device, settings.run.precision, not issubclass(kind, WholeGraph))
         self.training_machine = self.machine.for_training(self.task, len(data.subsets["train"].graph.x))
         if not settings.trains:
             return
@@ -80,24 +77,15 @@ class Network(Estimator):
 
     def fit(self, train: Subset, valid: Subset, context: Context) -> None:
         for name in list(architecture.stages_of(self.options))[len(self._weights) :]:
-            trainer = self.trainer(name, valid)
+            epochs = self.epochs(trainer := self.trainer(name, valid), train)
             if context.folder:
                 checkpoints.restore(trainer, context.folder)
-            self.histories[name], epochs = trainer.history, self.epochs(trainer, train)
-            with (
-                running_on(self.machine),
-                context.with_team(trainer),
-            ):  # so that each stage hands its memory back
-                for record in (
-                    checkpoints.with_checkpoints(epochs, trainer, context.folder)
-                    if context.folder
-                    else epochs
-                ):
-                    if context.on_epoch:
-                        context.on_epoch(record, trainer.stage)
-            self._weights[name] = {
-                key: value.to("cpu", copy=True) for key, value in self.model.state_dict().items()
-            }
+                epochs = checkpoints.with_checkpoints(epochs, trainer, context.folder)
+            self.histories[name] = trainer.history
+            with running_on(self.machine), context.with_team(trainer):  # each stage hands its memory back
+                for record in epochs:
+                    context.on_epoch(record, trainer.stage)
+            self._weights[name] = {key: each.cpu().clone() for key, each in self.model.state_dict().items()}
             if context.folder:
                 self.save(context.folder)
 
@@ -130,30 +118,25 @@ class Network(Estimator):
         uses_labels, columns = trainer.objective.uses_labels, self._data.encoding.label_columns
         shown = self.options["features"].label_input if uses_labels else None
 
-        def batches() -> Iterable[Batch]:
-            whole = (
-                self.source.batches(train, training=True)
-                if uses_labels
-                else self.source.unlabelled_batches(train)
-            )
-            return (masked(batch, columns, shown, trainer.stage.edge_dropout) for batch in whole)
-
-        return trainer.epochs(batches, self.options.run.seed)
+        batches = (
+            partial(self.source.batches, training=True) if uses_labels else self.source.unlabelled_batches
+        )
+        mask = partial(
+            masked, label_columns=columns, shown_share=shown, edge_dropout=trainer.stage.edge_dropout
+        )
+        return trainer.epochs(lambda: map(mask, batches(train)), self.options.run.seed)
 
     @torch.no_grad()
-    def _each_batch(
-        self, subset: Subset, machine: Machine, read: Callable[[Any], Tensor]
-    ) -> Iterator[Tensor]:
+    def _read(self, subset: Subset, machine: Machine, read: Callable[[Model, Batch], T]) -> Iterator[T]:
+        """What `read` makes of each batch."""
         self.model.eval()
         for batch in self.source.batches(subset, training=False):
             with machine.forward_pass():
-                values = read(batch).cpu()
-            yield values
+                found = read(self.model, batch)
+            yield found
 
     def _logits(self, subset: Subset, machine: Machine) -> Tensor:
-        logits = torch.cat(
-            [*self._each_batch(subset, machine, lambda batch: self.model(batch, batch.rows).logits.float())]
-        )
+        logits = torch.cat([each.cpu() for each in self._read(subset, machine, outputs.logits)])
         if not logits.isfinite().all():
             raise NotFiniteError("The predictions are NaN or infinite. Check the data for extreme values.")
         return logits
@@ -163,15 +146,10 @@ class Network(Estimator):
             return self._logits(subset, self.machine)
 
     def embed(self, subset: Subset, *, codes: bool) -> Tensor:
-        read = (
-            embeddings.codes
-            if codes
-            else embeddings.encoded
-            if self.options.verb == "pretrain"
-            else embeddings.hidden
-        )
+        vectors = outputs.encoded if self.options.verb == "pretrain" else outputs.hidden
         with running_on(self.machine), self.machine.forward_pass():
-            return torch.cat([*self._each_batch(subset, self.machine, lambda batch: read(self.model, batch))])
+            found = self._read(subset, self.machine, outputs.codes if codes else vectors)
+            return torch.cat([each.cpu() for each in found])
 
     def save(self, folder: Path) -> None:
         for stage, weights in self._weights.items():
@@ -180,10 +158,9 @@ class Network(Estimator):
                 (folder / CHECKPOINT).unlink(missing_ok=True)
 
     def load(self, folder: Path) -> None:
-        stages = [
-            name for name in architecture.stages_of(self.options) if (folder / WEIGHTS.format(name)).exists()
-        ]
-        if misfits := self.take_stages(folder, stages):
+        stages = architecture.stages_of(self.options)
+        ended = [name for name in stages if (folder / WEIGHTS.format(name)).exists()]
+        if misfits := self.take_stages(folder, ended):
             raise damaged(folder, MANIFEST, f"its settings do not fit the saved weight {misfits[0]}")
 
     def take_stages(self, folder: Path, stages: Iterable[str]) -> list[str]:
@@ -195,11 +172,8 @@ class Network(Estimator):
                 # What it left untouched may have another shape by now.
                 buffers = own.keys() - dict(self.model.named_parameters()).keys()
                 names = {name for name in names if name in buffers or is_trainable(name, self.options[stage])}
-            if misfits := [
-                name
-                for name in names
-                if name not in own or name not in weights or own[name].shape != weights[name].shape
-            ]:
+            shared = own.keys() & weights.keys()
+            if misfits := names - {name for name in shared if own[name].shape == weights[name].shape}:
                 return sorted(misfits)
             self.model.enter(stage)
             self.model.load_state_dict({name: weights[name] for name in names}, strict=False)
@@ -211,10 +185,8 @@ class Network(Estimator):
         return count_parameters(self.model)
 
     def size(self) -> Size:
-        return Size(
-            sizing.count_input_parameters(self.options, self.features, self.task),
-            sizing.describe_shape(self.options),
-        )
+        of_inputs = sizing.count_input_parameters(self.options, self.features, self.task)
+        return Size(of_inputs, sizing.describe_shape(self.options))
 
     def estimate_seconds(self, train: Subset, valid: Subset) -> tuple[float, float]:
         least = most = 0.0
@@ -231,32 +203,19 @@ class Network(Estimator):
                 steps = islice(trainer.epochs(lambda: [batch], self.options.run.seed), PROBE_STEPS)
                 step = min((record["seconds"] for record in steps), default=0)
                 epoch = step * steps_per_epoch + validation * is_validated
-                least += epoch * (
-                    min(stage.epochs, stage.patience) if is_validated and stage.patience else stage.epochs
-                )
+                least += epoch * min(stage.epochs, (is_validated and stage.patience) or stage.epochs)
                 most += epoch * stage.epochs
         return least, most
 
-    @torch.no_grad()
     def smoothing(self, subset: Subset) -> list[float]:
         if not len(subset.rows) or self.source.keeps_graph_on_cpu:  # its batches lack most nodes' layers
             return []
-        self.model.eval()
-        with running_on(self.machine), self.machine.forward_pass():
-            per_batch = [
-                [mean_average_distance(h, batch) for h in self.model.layer_outputs(batch)]
-                for batch in self.source.batches(subset, training=False)
-            ]
-        return [float(layer.mean()) for layer in map(torch.cat, zip(*per_batch, strict=True)) if len(layer)]
+        with running_on(self.machine):
+            layers = zip(*self._read(subset, self.machine, outputs.distances_by_layer), strict=True)
+        return [float(layer.mean()) for layer in map(torch.cat, layers) if len(layer)]
 
     def attention_weights(self, subset: Subset) -> Tensor | None:
         if not (self.model.attends and self._batching):
             return None
         with running_on(self.machine):
-            return next(
-                self._each_batch(
-                    subset,
-                    self.machine,
-                    lambda batch: self.model.attention_weights(batch, batch.rows).float(),
-                )
-            )
+            return next(self._read(subset, self.machine, outputs.attention_weights)).cpu()

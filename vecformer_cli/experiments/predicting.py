@@ -8,7 +8,6 @@ from vecformer_cli.experiments.predictor import Predictor
 from vecformer_cli.experiments.request import Table, keywords_of
 from vecformer_cli.experiments.results import Result
 from vecformer_cli.files import PathLike
-from vecformer_cli.runs.folder import Run
 from vecformer_cli.runs.scoring import summarise
 
 _OWN = ("run", "gpu", "data_dir")
@@ -81,4 +80,4 @@ def evaluate(
     >>> vecformer.evaluate("run", nodes=later_nodes, edges=later_edges).metrics["test"]
     """
     keywords, predictor = keywords_of(locals(), *_OWN), load(run, gpu=gpu, data_dir=data_dir)
-    return Result.of(summarise(Run.open(predictor.run), predictor.set_up(**keywords)), predictor)
+    return Result.of(summarise(predictor.trained.run, predictor.set_up(**keywords)), predictor)

@@ -1,6 +1,5 @@
 """A finished run in memory, to be called again and again."""
 
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,6 @@ from vecformer_cli.files import PathLike, require_out_to_force, require_writable
 from vecformer_cli.runs.reading import TrainedRun
 from vecformer_cli.runs.setup import Setup
 from vecformer_cli.settings.request import Request
-from vecformer_cli.settings.resolved import input_paths
 from vecformer_cli.training.machine import choose_device
 
 
@@ -22,13 +20,13 @@ class Predictor:
 
     def __init__(self, run: PathLike, *, gpu: int | None = None, data_dir: PathLike | None = None) -> None:
         self.run, self._device, self._data_dir = Path(run), choose_device(gpu), data_dir
-        self._trained = TrainedRun(self.run)
+        self.trained = TrainedRun(self.run)
 
     def __fspath__(self) -> str:
         return str(self.run)
 
     def __repr__(self) -> str:
-        return f"<Predictor of {self._trained.run.manifest.settings['run']['model']}, from {self.run}>"
+        return f"<Predictor of {self.trained.run.manifest.settings['run']['model']}, from {self.run}>"
 
     def predict(
         self,
@@ -47,7 +45,7 @@ class Predictor:
 
         Without data it is for the run's own. It is also written to `out`, a .csv, .tsv or .parquet file.
         """
-        self._trained.require_classifier()
+        self.trained.require_classifier()
         return self._answer(locals(), "predictions")
 
     def embed(
@@ -72,41 +70,27 @@ class Predictor:
 
     def set_up(self, **more: Any) -> Setup:
         """The estimator with the data that `evaluate` would score it on."""
-        request = self._request(locals())
-        return self._trained.on_labelled_rows(self._trained.settings_for(request), request)
+        return self.trained.on_labelled_rows(self._request(more))
 
-    def _request(self, arguments: dict[str, Any]) -> Request:
-        layers = layers_of(keywords_of(arguments, "self", "codes", "out", "force"))
-        return Request(layers, self._device, self._data_dir)
+    def _request(self, keywords: dict[str, Any]) -> Request:
+        return Request(layers_of(keywords), self._device, self._data_dir)
 
     def _answer(self, arguments: dict[str, Any], what: str) -> pd.DataFrame:
-        trained, request, out = (
-            self._trained,
-            self._request(arguments),
-            arguments["out"] and Path(arguments["out"]),
-        )
-        settings = trained.settings_for(request)
-
-        def check_out() -> None:
-            require_out_to_force(out, arguments["force"])
-            if out:
-                inputs = chain(
-                    *map(input_paths, (settings.dump(), trained.run.manifest.settings)),
-                    trained.run.saved_data().values(),
-                )
-                require_writable(out, arguments["force"], *inputs, kind=answers.kind_of(out, what))
-
-        check_out()
-        setup = trained.on_every_row(settings, request)
+        request = self._request(keywords_of(arguments, "self", "codes", "out", "force"))
+        out, force = arguments["out"] and Path(arguments["out"]), arguments["force"]
+        require_out_to_force(out, force)
+        if out:
+            inputs, kind = self.trained.input_paths(request), answers.kind_of(out, what)
+            require_writable(out, force, *inputs, kind=kind)
+        setup = self.trained.on_every_row(request)
         if what == "predictions":
             table = answers.of_predictions(setup.predictions("test"))
         else:
-            table = answers.of_vectors(
-                setup.estimator.embed(setup.data.subsets["test"], codes=what == "codes"), what
-            )
+            vectors = setup.estimator.embed(setup.data.subsets["test"], codes=what == "codes")
+            table = answers.of_vectors(vectors, what)
         ids = setup.data.dataset.ids
         table.insert(0, "id", np.arange(len(table)) if ids is None else ids.to_pandas())
         if out:
-            check_out()  # a file may have appeared meanwhile
+            require_writable(out, force, *inputs, kind=kind)  # a file may have appeared meanwhile
             answers.write(table, out)
         return table

@@ -1,6 +1,5 @@
 """The door: from a verb's arguments to a request."""
 
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,9 +15,9 @@ from vecformer_cli.settings.run import FILES
 from vecformer_cli.training import team
 from vecformer_cli.training.machine import choose_device
 
-log = logging.getLogger(__name__)
-
 Table: TypeAlias = PathLike | pd.DataFrame | None
+_NO_SETTINGS = ("gpu", "data_dir", "on_epoch", "config")
+_IDLE = (({"batch_size", "fanouts"}, "batching", "whole"), ({"patience"}, "monitor", "none"))
 
 
 def keywords_of(arguments: Mapping[str, Any], *own: str) -> dict[str, Any]:
@@ -29,9 +28,7 @@ def keywords_of(arguments: Mapping[str, Any], *own: str) -> dict[str, Any]:
 
 def request_of(arguments: Mapping[str, Any], *own: str) -> Request:
     keywords = keywords_of(arguments, "out", "resume", "force", *own)
-    gpu, data_dir, on_epoch, config = (
-        keywords.pop(key, None) for key in ("gpu", "data_dir", "on_epoch", "config")
-    )
+    gpu, data_dir, on_epoch, config = (keywords.pop(key, None) for key in _NO_SETTINGS)
     return Request(layers_of(keywords, config), choose_device(gpu), data_dir, on_epoch, config, team.size())
 
 
@@ -49,8 +46,8 @@ def layers_of(keywords: Mapping[str, Any], config: PathLike | None = None) -> tu
         Layer.of(given, "setting"),
     )
     values, in_call = by_name(layers), by_name(typed(layers))
-    for name, (other, value) in _IDLE_BESIDE.items():
-        if name in in_call and values.get(other) == value:
+    for names, other, value in _IDLE:
+        for name in in_call.keys() & names if values.get(other) == value else ():
             raise VecformerError(f"'{name}' has no effect where '{other}' is {value}. Leave one of them out.")
     if not values.keys() & {"nodes", "edges"}:
         return layers
@@ -58,10 +55,3 @@ def layers_of(keywords: Mapping[str, Any], config: PathLike | None = None) -> tu
         raise VecformerError(f"--dataset {dataset} and --nodes or --edges each name the data. Leave one out.")
     # A new graph takes none of its files from an earlier run's.
     return Layer({"dataset": "tables", **dict.fromkeys((*FILES, "encoding"))}), *layers
-
-
-_IDLE_BESIDE = {
-    "batch_size": ("batching", "whole"),
-    "fanouts": ("batching", "whole"),
-    "patience": ("monitor", "none"),
-}

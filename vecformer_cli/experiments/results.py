@@ -7,15 +7,13 @@ from vecformer_cli.reports import notebook
 from vecformer_cli.runs import results
 
 
-class Result(results.Result):
-    """A run's scores, with `predict` and `embed` as on a `Predictor`."""
-
-    predictor: Predictor
+class Result(results.Result, Predictor):
+    """A run's scores, and its model."""
 
     @classmethod
     def of(cls, scores: results.Result, predictor: Predictor) -> Self:
         result = cls(**vars(scores))
-        vars(result).update(predictor=predictor, predict=predictor.predict, embed=predictor.embed)
+        vars(result).update(vars(predictor))
         return result
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -91,15 +91,13 @@ def pretrain(
 
 
 def _train(verb: Verb, arguments: dict[str, Any], source: Path | None) -> Result:
-    request, out, resume, force = (
-        request_of(arguments, "start_from"),
-        *map(arguments.get, ("out", "resume", "force")),
-    )
+    request = request_of(arguments, "start_from")
+    out, resume, force = arguments["out"], arguments["resume"], arguments["force"]
     if verb == "pretrain":
         _aim_at_stage_1(request.layers)
     if resume and not out and not force:
         out = newest_unfinished(A_RUN, lambda path: settings_to_resume(verb, request, Run.open(path), source))
-    scores = train(verb, request, Output(A_RUN, out, resume=bool(resume), force=bool(force)), source)
+    scores = train(verb, request, Output(A_RUN, out, resume=resume, force=force), source)
     return Result.of(scores, Predictor(scores.run, gpu=request.device.index, data_dir=request.data_dir))
 
 

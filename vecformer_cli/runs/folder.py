@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, StringConstraints, TypeAdapter
+from torch import Tensor
 
 from vecformer_cli.core import Task, VecformerError
 from vecformer_cli.datasets.base import Dataset, Split
@@ -45,8 +46,8 @@ SPLIT, IDENTITY, ENCODING, CALIBRATION = (
     f"{name}.safetensors" for name in ("split", "identity", "encoding", "calibration")
 )
 DATA = "given-{}"  # data that came from memory
-_ENCODING_TENSORS = ("node_divisors", "edge_divisors", "label_moments", "profile", "known_labels")
 LOG, RESULT, ATTENTION = "metrics.jsonl", "result.json", "attention.json"
+FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
 
 
 def _library_versions() -> dict[str, str]:
@@ -79,31 +80,20 @@ class DataSummary(BaseModel):
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     command: Verb
-    stages: list[Annotated[str, StringConstraints(pattern=r"^[\w-]+$")]]  # those that this run goes through
+    stages: list[FileName]  # those that this run goes through
     settings: dict[str, dict[str, Any]]
     data: DataSummary
     started_from: str | None = None
     given_files: list[str] | None = None  # the copies of data from memory; format version 1 has no list
-    estimator_files: list[
-        Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
-    ] = []  # besides stages' weights
+    estimator_files: list[FileName] = []  # besides stages' weights
     versions: dict[str, str] = Field(default_factory=_library_versions)
 
     @property
     def file_names(self) -> list[str]:
         """Those that training writes, but for the copies of data and TensorBoard's logs."""
-        scoring = [CALIBRATION, ATTENTION] * (self.command == "finetune")
-        return [
-            SPLIT,
-            *[IDENTITY] * (self.format_version > 1),
-            ENCODING,
-            CHECKPOINT,
-            LOG,
-            *map(WEIGHTS.format, self.stages),
-            *self.estimator_files,
-            *scoring,
-            RESULT,
-        ]
+        scores = [LOG, RESULT, *[CALIBRATION, ATTENTION] * (self.command == "finetune")]
+        of_data = [SPLIT, ENCODING, *[IDENTITY] * (self.format_version > 1)]
+        return [*of_data, CHECKPOINT, *map(WEIGHTS.format, self.stages), *self.estimator_files, *scores]
 
 
 @dataclass(frozen=True)
@@ -114,17 +104,12 @@ class Run:
     @classmethod
     def open(cls, path: Path) -> Run:
         finish_swap(path, A_RUN)
-        if not path.exists():
-            raise VecformerError(
-                f"There is no run at {path}. Give the folder that pretrain or finetune named."
-            )
         if (path / STUDY).exists():
             raise VecformerError(f"{path} is a comparison. Give one of the runs inside it.")
         if not (path / MANIFEST).is_file():
-            raise VecformerError(
-                f"{path} is not a run, or is a damaged one: it has no {MANIFEST}. "
-                "Give the folder that pretrain or finetune named."
-            )
+            fault = f"{path} is not a run, or is a damaged one: it has no {MANIFEST}"
+            fault = fault if path.exists() else f"There is no run at {path}"
+            raise VecformerError(f"{fault}. Give the folder that pretrain or finetune named.")
         manifest = read_versioned(path, MANIFEST, Manifest)
         if manifest.format_version == 1:
             migrations.complete_settings(manifest.settings, manifest.data.task)
@@ -132,20 +117,21 @@ class Run:
 
     def create(self, data: EncodedData) -> None:
         """In a folder that has no run."""
-        encoding, identity = data.encoding, data.identity._asdict()
+        encoding = vars(data.encoding)
+        tensors = {name: value for name, value in encoding.items() if isinstance(value, Tensor)}
+        identity = {name: kept for name, kept in data.identity._asdict().items() if kept is not None}
         write_tensors(self.path / SPLIT, data.split)
+        write_tensors(self.path / IDENTITY, identity)
         write_tensors(
-            self.path / IDENTITY, {name: kept for name, kept in identity.items() if kept is not None}
-        )
-        notes = {"names": encoding.names, "fitted": encoding.fitted, "label_columns": encoding.label_columns}
-        write_tensors(
-            self.path / ENCODING, {name: getattr(encoding, name) for name in _ENCODING_TENSORS}, notes
+            self.path / ENCODING, tensors, {key: encoding[key] for key in encoding if key not in tensors}
         )
         write_json(self.path / MANIFEST, self.manifest.model_dump(mode="json"))
 
     def stored_settings(self) -> Layer:
         stored = Layer.of(self.manifest.settings, "stored")
-        stored.values.update({f"dataset.{name}": InMemory(copy) for name, copy in self.saved_data().items()})
+        stored.values.update(
+            {f"dataset.{name}": InMemory(copy.absolute()) for name, copy in self.saved_data().items()}
+        )
         return stored
 
     def require_same_data(self, dataset: Dataset) -> None:

@@ -20,7 +20,7 @@ from vecformer_cli.runs.other_data import split_in, with_classes_of, without_use
 from vecformer_cli.runs.setup import Setup, estimator_class, for_dataset, load_dataset, resolve, run_settings
 from vecformer_cli.settings.layers import Layer, by_name, typed
 from vecformer_cli.settings.request import Request
-from vecformer_cli.settings.resolved import Settings
+from vecformer_cli.settings.resolved import Settings, input_paths
 from vecformer_cli.settings.run import FILES
 from vecformer_cli.training.calibration import UNCALIBRATED
 
@@ -71,7 +71,7 @@ class TrainedRun:
                 f"Use the run that this makes: vecformer finetune --from {shell_word(self.run.path)}"
             )
 
-    def settings_for(self, request: Request) -> Settings:
+    def _settings_for(self, request: Request) -> Settings:
         # Other data need not have the column or the masks that the run was split by, and may be larger.
         implied: dict[str, str | None] = {"split": None} if _is_new_data(request) else {}
         if _is_new_data(request) and self._stored.values.get("batches.batching") == "whole":
@@ -80,8 +80,16 @@ class TrainedRun:
             [self._stored, Layer(implied), *request.layers], self.run.manifest.command, trains=False
         )
 
-    def _load(self, settings: Settings, request: Request, *, reads_labels: bool) -> tuple[Settings, Dataset]:
-        stored, data_dir = self.run.manifest.settings, request.data_folder(self.run.manifest.data.data_dir)
+    def input_paths(self, request: Request) -> list[Path]:
+        """Those of this request and of the run itself."""
+        now, before = map(input_paths, (self._settings_for(request).dump(), self.run.manifest.settings))
+        return [*now, *before, *self.run.saved_data().values()]
+
+    def _load(self, request: Request, *, reads_labels: bool) -> tuple[Settings, Dataset]:
+        settings, stored = self._settings_for(request), self.run.manifest.settings
+        if not reads_labels and (command := find_loader(settings.run.dataset).predict_command):
+            raise VecformerError(f"This kind of data has its own command: {command}")
+        data_dir = request.data_folder(self.run.manifest.data.data_dir)
         dataset = load_dataset(settings, data_dir, self.task, reads_labels=reads_labels)
         changes = (settings := for_dataset(settings, dataset)).changes_from(stored)
         in_call = {key for key in changes if key.partition(".")[2] in by_name(typed(request.layers))}
@@ -95,11 +103,9 @@ class TrainedRun:
             raise VecformerError(f"No label is read here, so '{key.partition('.')[2]}' has no effect.")
         return settings, dataset
 
-    def on_every_row(self, settings: Settings, request: Request) -> Setup:
+    def on_every_row(self, request: Request) -> Setup:
         """With all rows in `test`. No label is read."""
-        if command := find_loader(settings.run.dataset).predict_command:
-            raise VecformerError(f"This kind of data has its own command: {command}")
-        settings, dataset = self._load(settings, request, reads_labels=False)
+        settings, dataset = self._load(request, reads_labels=False)
         if dataset.task.level != self.task.level:
             raise VecformerError(f"The run predicts {self.task.level}s. Give it data of its own kind.")
         dataset.graph.y = no_labels(self.task, count := len(dataset.graph.y))
@@ -110,10 +116,10 @@ class TrainedRun:
             settings, request, dataset, every_row_as("test", torch.arange(count)), whole, rows
         )
 
-    def on_labelled_rows(self, settings: Settings, request: Request) -> Setup:
+    def on_labelled_rows(self, request: Request) -> Setup:
         """With none in `test` that the run was trained or selected on."""
         self.require_classifier()
-        settings, dataset = self._load(settings, request, reads_labels=True)
+        settings, dataset = self._load(request, reads_labels=True)
         if not _is_new_data(request):
             self.run.require_same_data(dataset)
         if not dataset.splits:

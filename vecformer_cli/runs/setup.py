@@ -56,10 +56,10 @@ def load_dataset(
 ) -> Dataset:
     """`task` is that of the trained run which will read it."""
     run = settings.run
-    loader = find_loader(run.dataset)(
-        run.dataset, settings["dataset"], data_dir, Purpose(run.split, task, reads_labels)
+    purpose = Purpose(run.split, task, reads_labels)
+    dataset = find_loader(run.dataset)(run.dataset, settings["dataset"], data_dir, purpose).load(
+        run.data_seed
     )
-    dataset = loader.load(run.data_seed)
     if task and replace(dataset.task, positive=task.positive) == task:
         dataset = replace(dataset, task=task)
     if run.positive is not None and dataset.splits:
@@ -71,9 +71,8 @@ def for_dataset(settings: Settings, dataset: Dataset) -> Settings:
     """With what its loader settled, and the section for its kind of batches. Then all sections are known."""
     settings = settings.with_values({"dataset": dataset.settled})
     if estimator_class(settings).in_batches:
-        settings = settings.with_section(
-            "batches", registry.batch_sources.load(dataset.batch_source, BatchSource).options_class
-        )
+        source = registry.batch_sources.load(dataset.batch_source, BatchSource)
+        settings = settings.with_section("batches", source.options_class)
     settings.require_all_used(architecture.name_of(settings))
     return settings
 

@@ -49,7 +49,8 @@ def _start(verb: Verb, request: Request, output: Output, source: Path | None) ->
         setup = set_up_from(parent, request, data_dir)
     else:
         dataset = load_dataset(settings := resolve(request.layers, verb), data_dir)
-        setup = Setup.of(settings := for_dataset(settings, dataset), encode(settings, dataset), request)
+        settings = for_dataset(settings, dataset)
+        setup = Setup.of(settings, encode(settings, dataset), request)
     settings = setup.settings
     if settings.run.tensorboard:
         require_tensorboard()
@@ -98,9 +99,8 @@ def settings_to_resume(verb: Verb, request: Request, run: Run, source: Path | No
 
 def _resume(verb: Verb, request: Request, output: Output, run: Run, source: Path | None) -> Setup:
     settings, before = settings_to_resume(verb, request, run, source), run.manifest.data
-    settings = for_dataset(
-        settings, dataset := load_dataset(settings, request.data_folder(before.data_dir), before.task)
-    )
+    dataset = load_dataset(settings, request.data_folder(before.data_dir), before.task)
+    settings = for_dataset(settings, dataset)
     settings.require_same(run.manifest.settings, run.path)  # now with those of the dataset
     run.require_same_data(dataset)
     output.begin(lambda _: None, [], [request.config, *input_paths(settings.dump())])
@@ -125,11 +125,8 @@ def _fit_and_score(run: Run, setup: Setup, request: Request) -> Result:
         reseed(settings.run.seed, "fit")
         try:
             with epoch_log(run, estimator.histories, request.on_epoch) as on_epoch:
-                estimator.fit(
-                    subsets["train"],
-                    subsets["valid"],
-                    Context(run.path, on_epoch, together(run, setup, request)),
-                )
+                context = Context(run.path, on_epoch, together(run, setup, request))
+                estimator.fit(subsets["train"], subsets["valid"], context)
         except NotFiniteError as error:
             raise _diverged(run, setup) from error
         estimator.save(run.path)

@@ -41,10 +41,8 @@ def _carry_out(order: Order) -> tuple[Result, int | None]:
     request, path, trials = order
     request = replace(request, device=team.own_device(request.device))
     if trials:
-        best = run_tuning(
-            order[0], trials, Output(A_TUNING, path.with_name(path.name + TUNING_SUFFIX), resume=True)
-        ).best
-        request = replace(request, layers=(*request.layers, Layer.of(best)))
+        output = Output(A_TUNING, path.with_name(path.name + TUNING_SUFFIX), resume=True)
+        request = replace(request, layers=(*request.layers, Layer.of(run_tuning(order[0], trials, output).best)))
     was_finished = (path / RESULT).exists()
     with peak_memory(request.device) as peak:
         result = train("finetune", request, Output(A_RUN, path, resume=True))
@@ -79,18 +77,13 @@ class Comparer:
                 f"The comparison has --trials {study.trials}, which cannot change. Leave it out."
             )
         self.request = request = request.on_top_of(*map(Layer, study.layers))
-        study.budgets, study.data_dir = (
-            list(dict.fromkeys([*study.budgets, *budgets] or [None])),
-            request.data_folder(study.data_dir),
-        )
-        self.terms = terms = EqualTerms(
-            request, list(dict.fromkeys([*study.models, *models])), study.budgets, study.data_dir
-        )
+        study.budgets = list(dict.fromkeys([*study.budgets, *budgets] or [None]))
+        study.data_dir, models = request.data_folder(study.data_dir), list(dict.fromkeys(study.models + models))
+        self.terms = terms = EqualTerms(request, models, study.budgets, study.data_dir)
         settings, self.metric = terms.first, terms.dataset.metric_names[0]
         place = {"dataset": settings.run.dataset, "split": settings.run.split} | settings.files
-        study.layers = json.loads(
-            json.dumps([*(layer.values for layer in request.layers), place, terms.settled], default=str)
-        )
+        layers = [*(layer.values for layer in request.layers), place, terms.settled]
+        study.layers = json.loads(json.dumps(layers, default=str))
         study.models, study.finished = terms.models, False
         study.seeds = seeds or study.seeds or fold_count(settings.run.split) or DEFAULT_SEEDS
         self.seeds = list(range(terms.seed, terms.seed + study.seeds))
@@ -168,24 +161,12 @@ class Comparer:
             sentences += verdicts(
                 models, rules, constant, self.metric, higher_is_better=is_higher, overlap=overlap
             )
-        kind = (
-            "single"
-            if len(self.seeds) == 1
-            else "fixed"
-            if is_fixed
-            else "few"
-            if has_few_labels
-            else "random"
-        )
+        kinds = {"single": len(self.seeds) == 1, "fixed": is_fixed, "few": has_few_labels, "random": True}
+        kind = next(filter(kinds.get, kinds))
         method = describe_method(self.metric, is_higher, kind, self.study.trials, folds, first[0].baselines)
         limit = max(last_stage(terms.settings[entry.key]).epochs for entry in terms.standing())
-        notes = notes_on(
-            dataset.task,
-            folds,
-            self.seeds if options.split_seed is None else [options.split_seed],
-            improving,
-            limit,
-        )
+        split_seeds = self.seeds if options.split_seed is None else [options.split_seed]
+        notes = notes_on(dataset.task, folds, split_seeds, improving, limit)
         about = folders.final(self.folder), terms.first.data_name, dataset.task.level, self.metric, self.seeds
         verdict = " ".join(filter(None, sentences))
         return Comparison(

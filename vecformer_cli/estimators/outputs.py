@@ -1,4 +1,4 @@
-"""What `embed` reads from a model, for the rows of a batch."""
+"""What can be read from a model, for the rows of a batch."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,21 @@ from torch import Tensor
 from vecformer_cli.core import Batch, VecformerError
 from vecformer_cli.models.base import EncoderReadout, Model
 from vecformer_cli.models.graphs import pool
+from vecformer_cli.models.smoothing import mean_average_distance
 from vecformer_cli.ops.dense import take
+
+
+def logits(model: Model, batch: Batch) -> Tensor:
+    return model(batch, batch.rows).logits.float()
+
+
+def attention_weights(model: Model, batch: Batch) -> Tensor:
+    assert batch.rows is not None
+    return model.attention_weights(batch, batch.rows).float()
+
+
+def distances_by_layer(model: Model, batch: Batch) -> list[Tensor]:
+    return [mean_average_distance(h, batch) for h in model.layer_outputs(batch)]
 
 
 def hidden(model: Model, batch: Batch) -> Tensor:
