@@ -14,7 +14,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from vecformer_baselines.parts.whole import NodeVectorModel
-from vecformer_cli.plugin import Batch, DepthOptions, GATConvolution, InputLayer, Linear, Task, Widths, smooth
+from vecformer_cli.plugin import Batch, DepthOptions, GATConvolution, Linear, smooth
 
 
 class CaNetOptions(DepthOptions):
@@ -60,9 +60,8 @@ class CaNetLayer(nn.Module):
     def forward(self, h: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         logits = self.environment(h, batch).float()
         gates = F.gumbel_softmax(logits, self.temperature) if self.training else logits.softmax(1)
-        mixed = sum(
-            (gate * expert(h, batch) for gate, expert in zip(gates.split(1, 1), self.experts, strict=True)), h
-        )
+        experts = zip(gates.split(1, 1), self.experts, strict=True)
+        mixed = sum((gate * expert(h, batch) for gate, expert in experts), h)
         return mixed.relu(), (gates * logits.log_softmax(1)).sum(1).mean()
 
 
@@ -72,9 +71,7 @@ class CaNet(NodeVectorModel):
     options_class = CaNetOptions
     footprint = 2.5
 
-    def __init__(self, features: Widths, task: Task, options: CaNetOptions) -> None:
-        super().__init__(task, options)
-        self.input = InputLayer(features.node, self.width, options.input_dropout)
+    def add_layers(self, options: CaNetOptions) -> None:
         self.layers = nn.ModuleList(CaNetLayer(options) for _ in range(options.layers))
 
     def encode(self, batch: Batch) -> tuple[Tensor, Tensor]:

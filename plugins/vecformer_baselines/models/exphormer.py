@@ -16,16 +16,7 @@ from torch import Tensor, nn
 from vecformer_baselines.models.graphgps import Recipe, RecipeOptions
 from vecformer_baselines.parts.edge_attention import attend_along
 from vecformer_baselines.parts.walks import place_in_graph
-from vecformer_cli.plugin import (
-    Batch,
-    Linear,
-    SparsePattern,
-    Widths,
-    graph_of_node,
-    graph_sizes,
-    graph_spans,
-    take,
-)
+from vecformer_cli.plugin import Batch, Linear, SparsePattern, graph_of_node, graph_sizes, graph_spans, take
 
 BOUND = 5
 
@@ -73,32 +64,17 @@ class ExpanderAttention(nn.Module):
     def forward(self, h: Tensor, batch: Batch) -> Tensor:
         members, edges = batch.cached_for_edges(_patterns, self.cycles)
         k, v = self.key(h), self.value(h)
-        gathered = attend_along(
-            members, self.global_query.expand(members.shape[0], -1), k, v, self.heads, bound=BOUND
-        )
-        order = (
-            (graph_of_node(batch) + torch.rand(len(h), dtype=torch.float64, device=h.device)).argsort()
-            if self.training
-            else None
-        )
-        keys = torch.cat(
-            [k * self.kinds[0], take(k, order) * self.kinds[1], self.key(gathered) * self.kinds[2]]
-        )
-        return attend_along(
-            edges,
-            self.query(h),
-            keys,
-            torch.cat([v, take(v, order), self.value(gathered)]),
-            self.heads,
-            bound=BOUND,
-        )
+        global_queries, order = self.global_query.expand(members.shape[0], -1), None
+        gathered = attend_along(members, global_queries, k, v, self.heads, bound=BOUND)
+        if self.training:
+            draws = torch.rand(len(h), dtype=torch.float64, device=h.device)
+            order = (graph_of_node(batch) + draws).argsort()
+        keys = [k * self.kinds[0], take(k, order) * self.kinds[1], self.key(gathered) * self.kinds[2]]
+        q, values = self.query(h), [v, take(v, order), self.value(gathered)]
+        return attend_along(edges, q, torch.cat(keys), torch.cat(values), self.heads, bound=BOUND)
 
 
 class Exphormer(Recipe):
     """A GCN and attention along the graph, an expander and a global node."""
 
-    options_class = ExphormerOptions
-    footprint = 4
-
-    def __init__(self, features: Widths, options: ExphormerOptions) -> None:
-        super().__init__(features, options, ExpanderAttention)
+    options_class, attention_class = ExphormerOptions, ExpanderAttention

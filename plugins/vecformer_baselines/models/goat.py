@@ -49,9 +49,8 @@ def _surroundings(batch: Batch, hops: int) -> tuple[SparsePattern, Tensor, Tenso
     links, count = neighbours(batch, None, self_loops=False), batch.num_nodes
     every = torch.arange(count, device=links.columns.device)
     keys = torch.cat([every, *(links.columns + distance * count for distance in range(1, hops + 1))])
-    pattern, _ = SparsePattern.sort(
-        torch.cat([every, links.rows.repeat(hops)]), keys, (count, (hops + 1) * count)
-    )
+    rows = torch.cat([every, links.rows.repeat(hops)])
+    pattern, _ = SparsePattern.sort(rows, keys, (count, (hops + 1) * count))
     distances = pattern.columns // count
     return pattern, distances, torch.where(distances > 0, links.counts[pattern.rows], 1).log()
 

@@ -11,12 +11,7 @@ from typing import Literal
 from pydantic import Field
 from torch import Tensor, nn
 
-from vecformer_baselines.parts.linear_attention import (
-    SoftmaxFeatures,
-    in_heads,
-    normalised,
-    weighted_sums,
-)
+from vecformer_baselines.parts.linear_attention import SoftmaxFeatures, in_heads, normalised, weighted_sums
 from vecformer_baselines.parts.walks import STEPS, WALKS, WalkOptions, walk_encoding
 from vecformer_cli.plugin import (
     GCN,
@@ -52,29 +47,25 @@ class GlobalAttention(nn.Module):
         super().__init__()
         width, self.heads = options.hidden, options.heads
         self.query, self.key, self.value, self.merge = (Linear(width, width) for _ in range(4))
-        self.phi = (
-            SoftmaxFeatures(width // self.heads, RANDOM_FEATURES)
-            if options.attention == "performer"
-            else None
-        )
+        is_full = options.attention == "full"
+        self.phi = None if is_full else SoftmaxFeatures(width // self.heads, RANDOM_FEATURES)
 
     def forward(self, h: Tensor, batch: Batch) -> Tensor:
         q, k, v = self.query(h), self.key(h), self.value(h)
         if self.phi is None:
             return self.merge(attend(q, k, v, self.heads, 0, sequences_of(batch)))
         q, k = self.phi(in_heads(q, self.heads), in_heads(k, self.heads), batch)
-        return self.merge(
-            weighted_sums(normalised(q, k, batch), k, in_heads(v, self.heads), batch).flatten(1)
-        )
+        attended = weighted_sums(normalised(q, k, batch), k, in_heads(v, self.heads), batch)
+        return self.merge(attended.flatten(1))
 
 
 class GlobalHalf(nn.Module):
     """All of a layer but its message passing."""
 
-    def __init__(self, attention: nn.Module, options: RecipeOptions) -> None:
+    def __init__(self, attention: type[nn.Module], options: RecipeOptions) -> None:
         super().__init__()
         width, inner = options.hidden, round(options.feedforward * options.hidden)
-        self.attention, self.dropout = attention, Dropout(options.dropout)
+        self.attention, self.dropout = attention(options), Dropout(options.dropout)
         self.after_attention, self.after_feedforward = (NORMS[options.norm](width) for _ in range(2))
         self.expand, self.contract = Linear(width, inner), Linear(inner, width)
 
@@ -84,13 +75,16 @@ class GlobalHalf(nn.Module):
 
 
 class Recipe(GCN):
-    """The layers, for any global attention that is called as `attention(h, batch)`."""
+    """The layers, for any global attention."""
 
-    def __init__(self, features: Widths, options: RecipeOptions, attention: type[nn.Module]) -> None:
+    attention_class: type[nn.Module]  # built from the options, and called with (h, batch)
+    footprint = 4
+
+    def __init__(self, features: Widths, options: RecipeOptions) -> None:
         super().__init__(features, options)
         self.layerwise, self.positions = False, options.positions
         self.position = Linear(STEPS, self.width, bias=False)
-        self.halves = nn.ModuleList(GlobalHalf(attention(options), options) for _ in range(options.layers))
+        self.halves = nn.ModuleList(GlobalHalf(self.attention_class, options) for _ in range(options.layers))
 
     def prepare(self, graph: Batch) -> dict[str, Tensor]:
         return {WALKS: walk_encoding(graph, self.positions)}
@@ -107,12 +101,8 @@ class Recipe(GCN):
 class GraphGPS(Recipe):
     """A GCN and global attention in each layer."""
 
-    options_class = GraphGPSOptions
-    footprint = 4
+    options_class, attention_class = GraphGPSOptions, GlobalAttention
     options: GraphGPSOptions
-
-    def __init__(self, features: Widths, options: GraphGPSOptions) -> None:
-        super().__init__(features, options, GlobalAttention)
 
     def prepare(self, graph: Batch) -> dict[str, Tensor]:
         if self.options.attention == "full" and (nodes := int(graph_sizes(graph).max())) > MOST_NODES_IN_FULL:

@@ -83,13 +83,11 @@ class NAGphormer(HopEncoder):
         return super().prepare(graph) | {WALKS_BY_HOP: walks}
 
     def forward(self, batch: Batch, nodes: Tensor | None = None) -> Tensor:
+        length = len(self.used)
         tokens = torch.stack(self.project(batch, nodes, self.input, self.used), 1).flatten(0, 1)
         tokens = tokens + self.position(take(batch.extras[WALKS_BY_HOP], nodes).flatten(0, 1))
-        pairs = batch.cached_for_edges(
-            _token_pairs, len(tokens) // len(self.used), len(self.used), self.heads
-        )
+        pairs = batch.cached_for_edges(_token_pairs, len(tokens) // length, length, self.heads)
         for layer in self.layers:
             tokens = layer(tokens, pairs)
-        z = self.norm(tokens).unflatten(0, (-1, len(self.used)))
-        own, around = z.split([1, len(self.used) - 1], 1)
+        own, around = self.norm(tokens).unflatten(0, (-1, length)).split([1, length - 1], 1)
         return self.output(own[:, 0] + (self.hop_score(around).softmax(1) * around).sum(1)).relu()

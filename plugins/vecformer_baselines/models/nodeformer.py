@@ -24,17 +24,7 @@ from vecformer_baselines.parts.linear_attention import (
     weighted_sums,
 )
 from vecformer_baselines.parts.whole import NodeVectorModel
-from vecformer_cli.plugin import (
-    Batch,
-    DepthOptions,
-    HeadOptions,
-    InputLayer,
-    Linear,
-    Task,
-    Widths,
-    entry_dots,
-    neighbours,
-)
+from vecformer_cli.plugin import Batch, DepthOptions, HeadOptions, Linear, entry_dots, neighbours
 
 
 class NodeFormerOptions(HeadOptions, DepthOptions):
@@ -71,19 +61,16 @@ class NodeFormerLayer(nn.Module):
 
     def forward(self, h: Tensor, batch: Batch) -> tuple[Tensor, Tensor | None]:
         options, heads, v = self.options, self.options.heads, self.value(h)
-        q, k = self.phi(
-            *(in_heads(each(h), heads) / options.temperature**0.5 for each in (self.query, self.key)), batch
-        )
+        q, k = (in_heads(each(h), heads) / options.temperature**0.5 for each in (self.query, self.key))
+        q, k = self.phi(q, k, batch)
         if self.training:
             uniform = torch.rand(len(h), heads, options.gumbel_samples, device=h.device).clamp(min=1e-20)
-            z = gumbel_attention(
-                q, k, in_heads(v, heads), -(-uniform.log()).log() / options.temperature, batch
-            )
+            g = -(-uniform.log()).log()
+            z = gumbel_attention(q, k, in_heads(v, heads), g / options.temperature, batch)
         else:
             z = weighted_sums(normalised(q, k, batch), k, in_heads(v, heads), batch)
-        for bias, smoothed in zip(
-            self.bias.sigmoid(), list(powers(v, batch, options.bias_order))[1:], strict=True
-        ):
+        _, *by_order = powers(v, batch, options.bias_order)
+        for bias, smoothed in zip(self.bias.sigmoid(), by_order, strict=True):
             z = z + bias * in_heads(smoothed, heads)
         loss = edge_loss(q, k, batch) if self.training else None
         return F.elu(self.norm(h + self.merge(z.flatten(1)))), loss
@@ -95,9 +82,7 @@ class NodeFormer(NodeVectorModel):
     options_class = NodeFormerOptions
     footprint = 3
 
-    def __init__(self, features: Widths, task: Task, options: NodeFormerOptions) -> None:
-        super().__init__(task, options)
-        self.input = InputLayer(features.node, self.width, options.input_dropout)
+    def add_layers(self, options: NodeFormerOptions) -> None:
         self.norm = nn.LayerNorm(self.width)
         self.layers = nn.ModuleList(NodeFormerLayer(options) for _ in range(options.layers))
 

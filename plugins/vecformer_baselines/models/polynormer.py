@@ -16,18 +16,7 @@ from torch import Tensor, nn
 
 from vecformer_baselines.parts.linear_attention import in_heads, normalised, weighted_sums
 from vecformer_baselines.parts.whole import NodeVectorModel
-from vecformer_cli.plugin import (
-    Batch,
-    DepthOptions,
-    Dropout,
-    GATConvolution,
-    HeadOptions,
-    InputLayer,
-    Linear,
-    Stage,
-    Task,
-    Widths,
-)
+from vecformer_cli.plugin import Batch, DepthOptions, Dropout, GATConvolution, HeadOptions, Linear, Stage
 
 
 class PolynormerOptions(HeadOptions, DepthOptions):
@@ -72,9 +61,7 @@ class Polynormer(NodeVectorModel):
         "finetune": Stage(),
     }
 
-    def __init__(self, features: Widths, task: Task, options: PolynormerOptions) -> None:
-        super().__init__(task, options)
-        self.input = InputLayer(features.node, self.width, options.input_dropout)
+    def add_layers(self, options: PolynormerOptions) -> None:
         self.norm = nn.LayerNorm(self.width)
         self.local = nn.ModuleList(LocalLayer(options) for _ in range(options.layers))
         self.distant = nn.ModuleList(GlobalLayer(options) for _ in range(options.attention_layers))

@@ -78,12 +78,8 @@ class Teacher(nn.Module):
 
 def divergence(student: Tensor, teacher: Tensor) -> Tensor:
     """KL(softmax(teacher) ‖ softmax(student)), averaged over the rows."""
-    return F.kl_div(
-        student.float().log_softmax(-1),
-        teacher.float().log_softmax(-1),
-        reduction="batchmean",
-        log_target=True,
-    )
+    log_q, log_p = student.float().log_softmax(-1), teacher.float().log_softmax(-1)
+    return F.kl_div(log_q, log_p, reduction="batchmean", log_target=True)
 
 
 class VQGraph(Model):

@@ -12,7 +12,7 @@ from pydantic import Field
 from torch import Tensor
 
 from vecformer_baselines.objectives.environments import AcrossEnvironments
-from vecformer_cli.plugin import MAIN, Batch, Options, supervised_loss, with_aux_loss
+from vecformer_cli.plugin import MAIN, Batch, Options
 
 
 class CORALOptions(Options):
@@ -31,19 +31,14 @@ class CORAL(AcrossEnvironments):
     options_class = CORALOptions
 
     def forward(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
-        assert batch.y is not None and batch.environment is not None
+        assert batch.environment is not None
         output = self.model(batch, batch.rows)
-        loss, penalty = supervised_loss(self.task, output.logits, batch.y), output.logits.new_zeros(())
-        by_environment = output.hidden.float().index_select(0, batch.environment.argsort(stable=True))
-        parts = [
-            part for part in by_environment.split(batch.environment.bincount().tolist()) if len(part) > 1
-        ]
+        in_order = output.hidden.float().index_select(0, batch.environment.argsort(stable=True))
+        parts = [part for part in in_order.split(batch.environment.bincount().tolist()) if len(part) > 1]
+        penalty = output.logits.new_zeros(())
         if len(parts) > 1:
             means = [part.mean(0) for part in parts]
-            covariances = [
-                (part - mean).T @ (part - mean) / (len(part) - 1)
-                for part, mean in zip(parts, means, strict=True)
-            ]
+            covariances = [(h - m).T @ (h - m) / (len(h) - 1) for h, m in zip(parts, means, strict=True)]
             penalty = mean_square_between(means) + mean_square_between(covariances)
         self.log(penalty=penalty.float())
-        yield MAIN, with_aux_loss(loss + self.options.penalty * penalty, output)
+        yield MAIN, self.penalised(output, batch, penalty)

@@ -12,18 +12,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from vecformer_baselines.objectives.environments import AcrossEnvironments
-from vecformer_cli.plugin import (
-    MAIN,
-    Batch,
-    Linear,
-    Model,
-    Options,
-    Task,
-    VecformerError,
-    Widths,
-    supervised_loss,
-    with_aux_loss,
-)
+from vecformer_cli.plugin import MAIN, Batch, Linear, Model, Options, Task, VecformerError, Widths
 
 DISCRIMINATOR, ITS_WIDTH = "discriminator", 64
 
@@ -43,9 +32,7 @@ class DANN(AcrossEnvironments):
     ) -> None:
         super().__init__(model, features, task, options, environments)
         if not model.width:
-            raise VecformerError(
-                "dann needs a model that states its `width`. Choose another model or objective."
-            )
+            raise VecformerError("dann needs a model with a `width`. Choose another model or objective.")
         self.discriminator = nn.Sequential(
             Linear(model.width, ITS_WIDTH), nn.ReLU(), Linear(ITS_WIDTH, environments)
         )
@@ -54,11 +41,9 @@ class DANN(AcrossEnvironments):
         return {MAIN: list(self.model.parameters()), DISCRIMINATOR: list(self.discriminator.parameters())}
 
     def forward(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
-        assert batch.y is not None
         output = self.model(batch, batch.rows)
         yield DISCRIMINATOR, self._confusion(output.hidden.detach(), batch)
-        loss = supervised_loss(self.task, output.logits, batch.y)
-        yield MAIN, with_aux_loss(loss - self.options.penalty * self._confusion(output.hidden, batch), output)
+        yield MAIN, self.penalised(output, batch, -self._confusion(output.hidden, batch))
 
     def _confusion(self, hidden: Tensor, batch: Batch) -> Tensor:
         assert batch.environment is not None

@@ -48,9 +48,8 @@ class EERMOptions(Options):
 def _edges_into(batch: Batch) -> SparsePattern:
     """Per node, the numbers of its edges."""
     targets = batch.edge_index[1]
-    return SparsePattern.sort(
-        targets, torch.arange(len(targets), device=targets.device), (batch.num_nodes, len(targets))
-    )[0]
+    numbers = torch.arange(len(targets), device=targets.device)
+    return SparsePattern.sort(targets, numbers, (batch.num_nodes, len(targets)))[0]
 
 
 def _rewired(batch: Batch, dropped: Tensor, added: Tensor) -> Batch:
@@ -58,11 +57,9 @@ def _rewired(batch: Batch, dropped: Tensor, added: Tensor) -> Batch:
     kept = torch.ones_like(batch.edge_index[0], dtype=torch.bool).index_fill_(0, dropped, False)
 
     def edited(values: Tensor | None, new: float) -> Tensor | None:
-        return (
-            None
-            if values is None
-            else torch.cat([values[kept], values.new_full((added.shape[1], *values.shape[1:]), new)])
-        )
+        if values is None:
+            return None
+        return torch.cat([values[kept], values.new_full((added.shape[1], *values.shape[1:]), new)])
 
     return replace(
         batch,
@@ -88,18 +85,15 @@ class Editor(nn.Module):
         count, draws = len(size), torch.randint(2**62, (2, len(size), CANDIDATES), device=size.device)
         strangers = first[:, None] + draws[0] % size[:, None]
         # A node without edges is given another's, or the spare last entry, and may not choose it.
-        edges = F.pad(into.columns, (0, 1))[
-            into.row_starts[:-1, None] + draws[1] % into.counts.clamp(min=1)[:, None]
-        ]
+        places = into.row_starts[:-1, None] + draws[1] % into.counts.clamp(min=1)[:, None]
+        edges = F.pad(into.columns, (0, 1))[places]
         candidates = torch.cat([strangers, count + F.pad(batch.edge_index[0], (0, 1))[edges]], 1)
         own, to_link, to_drop = project_features(batch, self.ends.weight, self.ends.bias).tanh().chunk(3, 1)
-        pairs = SparsePattern(
-            2 * CANDIDATES * torch.arange(count + 1, device=size.device), candidates.flatten(), 2 * count
-        )
+        starts = 2 * CANDIDATES * torch.arange(count + 1, device=size.device)
+        pairs = SparsePattern(starts, candidates.flatten(), 2 * count)
         scores = entry_dots(pairs, own, torch.cat([to_link, to_drop])).view(count, -1)
-        log_p = scores.masked_fill(
-            (candidates >= count) & (into.counts == 0)[:, None], -torch.inf
-        ).log_softmax(1)
+        is_barred = (candidates >= count) & (into.counts == 0)[:, None]
+        log_p = scores.masked_fill(is_barred, -torch.inf).log_softmax(1)
         choices = torch.multinomial(log_p.detach().exp(), self.edits, replacement=True)
         chosen, links = torch.cat([strangers, edges], 1).gather(1, choices), choices < CANDIDATES
         added = torch.stack([chosen[links], links.nonzero()[:, 0]])
@@ -130,11 +124,7 @@ class EERM(Objective):
         variance = risks.var()
         self.usual_variance.lerp_(variance.detach(), 1 - _MEMORY)
         self.log(penalty=variance)
-        yield (
-            EDITORS,
-            (1 - variance.detach() / self.usual_variance.clamp(min=1e-20)) * torch.stack(log_p).sum(),
-        )
-        yield (
-            MAIN,
-            torch.stack(list(map(with_aux_loss, risks, outputs))).mean() + self.options.penalty * variance,
-        )
+        shortfall = 1 - variance.detach() / self.usual_variance.clamp(min=1e-20)
+        yield EDITORS, shortfall * torch.stack(log_p).sum()
+        mean_risk = torch.stack(list(map(with_aux_loss, risks, outputs))).mean()
+        yield MAIN, mean_risk + self.options.penalty * variance

@@ -3,19 +3,21 @@
 import torch
 from torch import Tensor
 
-from vecformer_cli.plugin import Batch, Objective, row_losses
+from vecformer_cli.plugin import Batch, Objective, Output, row_losses, supervised_loss, with_aux_loss
 
 
 class AcrossEnvironments(Objective):
     needs_environments = True
 
-    def totals(self, values: Tensor, batch: Batch) -> Tensor:
-        """The sum of the rows' values in each environment."""
-        assert batch.environment is not None
-        return values.new_zeros(self.environments, *values.shape[1:]).index_add(0, batch.environment, values)
+    def penalised(self, output: Output, batch: Batch, penalty: Tensor) -> Tensor:
+        """The loss on the labels + λ · penalty, and the model's own loss."""
+        assert batch.y is not None
+        loss = supervised_loss(self.task, output.logits, batch.y)
+        return with_aux_loss(loss + self.options.penalty * penalty, output)
 
     def risks(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         """Each environment's mean loss, and equal weights for those that the batch has."""
-        assert batch.y is not None
-        losses, counts = self.totals(torch.stack(row_losses(self.task, logits, batch.y), 1), batch).unbind(1)
+        assert batch.y is not None and batch.environment is not None
+        rows = torch.stack(row_losses(self.task, logits, batch.y), 1)
+        losses, counts = rows.new_zeros(self.environments, 2).index_add(0, batch.environment, rows).unbind(1)
         return losses / counts.clamp(min=1), (counts > 0) / (counts > 0).sum().clamp(min=1)

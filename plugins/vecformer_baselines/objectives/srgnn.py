@@ -42,9 +42,8 @@ def matching_weights(sample: Tensor, population: Tensor, strata: Tensor, least: 
     ridge = (RIDGE * covariance.diagonal().mean() + 1e-8) * torch.eye(len(covariance), device=sample.device)
     weights = 1 + centred @ torch.linalg.solve(covariance + ridge, population.mean(0) - sample.mean(0))
     weights = weights.clamp(least, 1 / least)
-    means = weights.new_zeros(int(strata.max()) + 1).scatter_reduce_(
-        0, strata, weights, "mean", include_self=False
-    )
+    means = weights.new_zeros(int(strata.max()) + 1)
+    means.scatter_reduce_(0, strata, weights, "mean", include_self=False)
     return weights / means[strata]
 
 

@@ -20,11 +20,9 @@ def attend_along(
 ) -> Tensor:
     """Row i of `edges` lists the keys of query i. Scores stay within ±`bound`; `bias` is heads × edges."""
     scale, outputs = (q.shape[1] // heads) ** -0.5, []
-    for head, (queries, keys, values) in enumerate(
-        zip(*(each.chunk(heads, 1) for each in (q, k, v)), strict=True)
-    ):
+    per_head = zip(*(each.chunk(heads, 1) for each in (q, k, v)), strict=True)
+    for head, (queries, keys, values) in enumerate(per_head):
         scores = (entry_dots(edges, queries, keys) * scale).clamp(-bound, bound)
-        outputs.append(
-            aggregate(edges, edge_softmax(edges, scores if bias is None else scores + bias[head]), values)
-        )
+        weights = edge_softmax(edges, scores if bias is None else scores + bias[head])
+        outputs.append(aggregate(edges, weights, values))
     return torch.cat(outputs, 1)

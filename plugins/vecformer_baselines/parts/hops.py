@@ -59,9 +59,8 @@ class HopEncoder(Encoder):
     def project(self, batch: Batch, nodes: Tensor | None, layer: Any, hops: Sequence[int]) -> list[Tensor]:
         """SᵏXW + b at `nodes`, for each k in the ascending `hops`. `layer` is the `InputLayer` of W and b."""
         if f"{HOP}{hops[-1]}" not in batch.extras:
-            every = enumerate(
-                powers(project_features(batch, layer.weight, None, layer.rate), batch, hops[-1])
-            )
+            projected = project_features(batch, layer.weight, None, layer.rate)
+            every = enumerate(powers(projected, batch, hops[-1]))
             return [take(h, nodes) + (0 if layer.bias is None else layer.bias) for k, h in every if k in hops]
         rows_of = partial(batch.cached, _precomputed) if nodes is batch.rows else partial(_precomputed, batch)
         features = (rows_of(k, nodes, product_type(batch.x)) for k in hops)

@@ -27,14 +27,11 @@ def weighted_sums(q: Tensor, k: Tensor, v: Tensor, batch: Batch) -> Tensor:
     if (sequences := sequences_of(batch)) is None:
         per_head = zip(*(each.unbind(1) for each in (q, k, v)), strict=True)
         return torch.stack([linear(queries, values.T @ keys) for queries, keys, values in per_head], 1)
-    padded = zip(*map(sequences.buckets.pad, (q, k, v)), sequences.buckets.is_real, strict=True)
-    sums = [
-        torch.einsum(
-            "gihm,ghmd->gihd", queries, torch.einsum("gjhm,gjhd->ghmd", keys * real[..., None, None], values)
-        )
-        for queries, keys, values, real in padded
-    ]
-    return torch.cat([each.flatten(0, 1) for each in sums]).index_select(0, sequences.buckets.unpadded)
+    buckets, sums = sequences.buckets, []
+    for queries, keys, values, real in zip(*map(buckets.pad, (q, k, v)), buckets.is_real, strict=True):
+        keys_by_values = torch.einsum("gjhm,gjhd->ghmd", keys * real[..., None, None], values)
+        sums.append(torch.einsum("gihm,ghmd->gihd", queries, keys_by_values).flatten(0, 1))
+    return torch.cat(sums).index_select(0, buckets.unpadded)
 
 
 def normalised(q: Tensor, k: Tensor, batch: Batch) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from vecformer_cli.plugin import Batch, Dropout, Linear, Model, Output, Task, pool, take
+from vecformer_cli.plugin import Batch, Dropout, InputLayer, Linear, Model, Output, Task, Widths, pool, take
 
 
 class NodeVectorModel(Model):
@@ -14,10 +14,16 @@ class NodeVectorModel(Model):
     levels = frozenset({"node", "graph"})
     layerwise = False
 
-    def __init__(self, task: Task, options: Any) -> None:
+    def __init__(self, features: Widths, task: Task, options: Any) -> None:
         super().__init__()
         self.level, self.options, self.width = task.level, options, options.hidden
         self.dropout, self.classifier = Dropout(options.dropout), Linear(self.width, len(task.outputs))
+        self.input = InputLayer(features.node, self.width, options.input_dropout)
+        self.add_layers(options)
+
+    @abstractmethod
+    def add_layers(self, options: Any) -> None:
+        """Those between the input layer and the classifier."""
 
     @property
     def hops(self) -> int:
