@@ -12,10 +12,7 @@ if TYPE_CHECKING:
     from vecformer_cli.commands.options import RUN, AsJson, ForceFile, Gpu, OutFile, option, with_flags
     from vecformer_cli.core import (
         Batch,
-        Configurable,
-        Kind,
         Level,
-        Names,
         Options,
         Output,
         Predictions,
@@ -30,34 +27,11 @@ if TYPE_CHECKING:
         shell_word,
         some_of,
     )
-    from vecformer_cli.datasets.base import (
-        Dataset,
-        FittedFeatures,
-        Loader,
-        Opener,
-        Purpose,
-        Split,
-        Subset,
-        is_labelled,
-        no_labels,
-    )
+    from vecformer_cli.datasets.base import Dataset, FittedFeatures, Loader, Opener, Split, Subset
     from vecformer_cli.datasets.fields import Graph
-    from vecformer_cli.datasets.graphs import make_graph
-    from vecformer_cli.datasets.labels import LabelOptions, labels_of_array
-    from vecformer_cli.datasets.mapped import write_mapped
     from vecformer_cli.datasets.splits import random_split
     from vecformer_cli.estimators.base import Context, Estimator
-    from vecformer_cli.experiments import (
-        compare,
-        embed,
-        evaluate,
-        finetune,
-        load,
-        predict,
-        pretrain,
-        report,
-        tune,
-    )
+    from vecformer_cli.experiments import load
     from vecformer_cli.files import (
         FileKind,
         PathLike,
