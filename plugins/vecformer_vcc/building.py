@@ -18,20 +18,10 @@ from vecformer_cli.plugin import (
     require_writable,
     some_of,
 )
-from vecformer_vcc import coexpression
+from vecformer_vcc import coexpression, gene_graph
 from vecformer_vcc.cells import CONTROL
 from vecformer_vcc.controls import Controls
 from vecformer_vcc.differential import Design, Tests, report_power, run_tests
-from vecformer_vcc.gene_graph import (
-    ANY_GUIDES,
-    FORMAT_VERSION,
-    GRAPH,
-    SETTINGS,
-    calls,
-    finder_of,
-    is_gene_graph,
-    write_gene_graph,
-)
 from vecformer_vcc.network import read_network
 from vecformer_vcc.options import GraphOptions, checked
 from vecformer_vcc.screen import Source, file_of, open_screen
@@ -75,38 +65,34 @@ def build_graph(
     result = _labelled(design, tests, chosen)
     _add_gene_features(result, controls.expression, chosen, network)
     if out is not None:
-        write_gene_graph(result, Path(out))
+        gene_graph.write_gene_graph(result, Path(out))
     return result
 
 
 def _check_out(out: Path, force: bool, *inputs: PathLike | None) -> None:
     if out.suffix.lower() != ".h5ad":
         raise VecformerError(f"--out {out} must end in .h5ad. Rename it.")
-    require_writable(out, force, *inputs, kind=FileKind("a gene graph", is_gene_graph))
+    require_writable(out, force, *inputs, kind=FileKind("a gene graph", gene_graph.is_gene_graph))
 
 
 def _labelled(design: Design, tests: Tests, options: GraphOptions) -> anndata.AnnData:
     groups = design.groups
-    settings = options.model_dump(exclude={"threads"}, exclude_none=True) | {
-        **{"format_version": FORMAT_VERSION, "vecformer": version("vecformer"), "input": design.screen.name},
-        **{"target_column": groups.column, "control": groups.controls, "values": tests.values},
-        **{"control_cells": groups.sizes[CONTROL], "where": json.dumps(options.where), ANY_GUIDES: True},
-    }
+    settings = options.model_dump(exclude={"threads"}, exclude_none=True)
+    settings.update(format_version=gene_graph.FORMAT_VERSION, vecformer=version("vecformer"))
+    settings.update(input=design.screen.name, values=tests.values, where=json.dumps(options.where))
+    settings.update(target_column=groups.column, control=groups.controls, control_cells=groups.sizes[CONTROL])
     result = anndata.AnnData(
         tests.mean[1:].astype(np.float32),
         pd.DataFrame({"cells": groups.sizes[1:]}, groups.perturbations),
         design.genes.assign(control_mean=tests.mean[CONTROL]),
-        {SETTINGS: settings},
+        {gene_graph.SETTINGS: settings | {gene_graph.ANY_GUIDES: True}},
         layers={"p_value": tests.p_value, "fdr": tests.fdr, "log2_fold_change": tests.log2_fold_change},
     )
-    result.obs["target_measured"] = finder_of(result).mark_targets(result.obs_names).any(1)
-    result.obs["de_genes"] = calls(result).sum(1)
+    result.obs["target_measured"] = gene_graph.finder_of(result).mark_targets(result.obs_names).any(1)
+    result.obs["de_genes"] = gene_graph.calls(result).sum(1)
     if unmeasured := result.obs_names[~result.obs["target_measured"]].tolist():
-        log.info(
-            "%d targets are not among the genes, and stay in as they are: %s.",
-            len(unmeasured),
-            some_of(unmeasured, 5),
-        )
+        names = some_of(unmeasured, 5)
+        log.info("%d targets are not among the genes, and stay in as they are: %s.", len(unmeasured), names)
     return result
 
 
@@ -119,19 +105,15 @@ def _add_gene_features(
     result.varm["pca"] = coexpression.principal_components(expression, options.components)
     unit, varying = coexpression.standardise_in_place(expression)
     if len(varying) < 2:
-        raise VecformerError(
-            "Fewer than two genes vary among the control cells. Check --control and --layer."
-        )
+        raise VecformerError("Fewer than two genes vary among the controls. Check --control and --layer.")
     factors = coexpression.correlation_factors(unit)
     result.varm["correlation_factors"] = np.zeros((result.n_vars, factors.shape[1]), np.float32)
     result.varm["correlation_factors"][varying] = factors
-    result.uns[SETTINGS]["graph"] = "pearson" if network is None else "given"
+    result.uns[gene_graph.SETTINGS]["graph"] = "pearson" if network is None else "given"
     if network is None:
         neighbours, correlations = coexpression.nearest_neighbours(unit, options.k)
-        sources = varying.repeat(neighbours.shape[1])
-        network = coexpression.undirected(
-            sources, varying[neighbours.ravel()], correlations.ravel(), result.n_vars
-        )
+        sources, targets = varying.repeat(neighbours.shape[1]), varying[neighbours.ravel()]
+        network = coexpression.undirected(sources, targets, correlations.ravel(), result.n_vars)
         if constant := result.n_vars - len(varying):
             log.info("%s genes are constant in the controls, and so have no edges.", f"{constant:,}")
-    result.varp[GRAPH] = network
+    result.varp[gene_graph.GRAPH] = network

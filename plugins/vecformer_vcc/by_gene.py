@@ -5,7 +5,6 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -60,8 +59,7 @@ class _Shelf:
         return read
 
 
-@dataclass(frozen=True)
-class _Tile:
+class _Tile(NamedTuple):
     """One block of the input."""
 
     values: Reader
@@ -99,14 +97,10 @@ class ByGene(AbstractContextManager["ByGene"]):
             matrix = sp.csr_array(block, copy=True)
             matrix.sum_duplicates()
             block = Block(matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int64))
-        starts = np.zeros(self._blocks.shape[1] + 1, np.int64)
-        _count(*block, lines.start, by_cell, self._kept, self._is_gene, starts[1:])
-        starts = starts.cumsum()
+        wanted = block, lines.start, by_cell, self._kept, self._is_gene
+        starts = _count(*wanted).cumsum()
         values, cells = np.empty(starts[-1], block.values.dtype), np.empty(starts[-1], np.int32)
-        totals = np.zeros(lines.stop - lines.start if by_cell else len(self._kept))
-        _scatter(
-            *block, lines.start, by_cell, self._kept, self._is_gene, starts.copy(), values, cells, totals
-        )
+        totals = _scatter(*wanted, Piece(values, cells, starts.copy()))
         is_whole = self.is_whole and np.array_equal(values, np.rint(values))
         smallest, largest = values.min(initial=0), values.max(initial=0)
         with self._lock:
@@ -138,37 +132,25 @@ def _has_repeats(indices: np.ndarray, starts: np.ndarray, width: int) -> bool:
 
 
 @kernel
-def _count(
-    values: np.ndarray,
-    indices: np.ndarray,
-    starts: np.ndarray,
-    first: int,
-    by_cell: bool,
-    kept: np.ndarray,
-    is_gene: np.ndarray,
-    counts: np.ndarray,
-) -> None:
+def _count(block: Block, first: int, by_cell: bool, kept: np.ndarray, is_gene: np.ndarray) -> np.ndarray:
+    """A zero, and then each gene's entries. `first` is the number of the block's first line."""
+    values, indices, starts = block
+    counts = np.zeros(len(is_gene) + 1, np.int64)
     for line in range(len(starts) - 1):
         for entry in range(np.uint64(starts[line]), np.uint64(starts[line + 1])):
             major, minor = np.uint32(first + line), np.uint32(indices[entry])
             cell, gene = (major, minor) if by_cell else (minor, major)
-            counts[gene] += kept[cell] & is_gene[gene] & (values[entry] != 0)
+            counts[gene + np.uint32(1)] += kept[cell] & is_gene[gene] & (values[entry] != 0)
+    return counts
 
 
 @kernel
 def _scatter(
-    values: np.ndarray,
-    indices: np.ndarray,
-    starts: np.ndarray,
-    first: int,
-    by_cell: bool,
-    kept: np.ndarray,
-    is_gene: np.ndarray,
-    next_place: np.ndarray,
-    out_values: np.ndarray,
-    out_cells: np.ndarray,
-    totals: np.ndarray,
-) -> None:
+    block: Block, first: int, by_cell: bool, kept: np.ndarray, is_gene: np.ndarray, out: Piece
+) -> np.ndarray:
+    """Fills `out`, whose starts it uses up, and returns the total of each of the block's cells."""
+    (values, indices, starts), (out_values, out_cells, next_place) = block, out
+    totals = np.zeros(len(starts) - 1 if by_cell else len(kept))
     for line in range(len(starts) - 1):
         for entry in range(np.uint64(starts[line]), np.uint64(starts[line + 1])):
             major, minor = np.uint32(first + line), np.uint32(indices[entry])
@@ -178,3 +160,4 @@ def _scatter(
                 next_place[gene] += 1
                 out_values[place], out_cells[place] = values[entry], cell
                 totals[np.uint32(line) if by_cell else cell] += values[entry]
+    return totals

@@ -51,29 +51,22 @@ def _select(obs: pd.DataFrame, where: dict[str, list[str]]) -> np.ndarray:
     kept = np.ones(len(obs), bool)
     for name, wanted in where.items():
         labels = as_labels(obs[_column_named(obs, name, "--where")])
-        chosen = []
         for value in map(str.strip, wanted):
-            same = [own for own in labels.categories if own.casefold() == value.casefold()]
-            if not same:
-                raise VecformerError(
-                    f"--where: no cell has {name}={value}. There are: {some_of(labels.categories)}."
-                )
-            chosen += same
-        kept &= labels.isin(chosen)
+            if not any(own.casefold() == value.casefold() for own in labels.categories):
+                known = some_of(labels.categories)
+                raise VecformerError(f"--where: no cell has {name}={value}. There are: {known}.")
+        chosen = {value.strip().casefold() for value in wanted}
+        kept &= labels.isin([own for own in labels.categories if own.casefold() in chosen])
     if not kept.any():
-        raise VecformerError(
-            "No cell meets all of --where. Loosen it." if where else "The screen has no cells."
-        )
+        cause = "No cell meets all of --where. Loosen it." if where else "The screen has no cells."
+        raise VecformerError(cause)
     return kept
 
 
 def _loose(label: str) -> str:
     """In a word, but not in a number, punctuation does not count."""
-    return (
-        plain(label)
-        if re.fullmatch(r"[^\W\d_]+([-_ ][^\W\d_]+)*", label)
-        else label.strip().casefold().removesuffix(".0")
-    )
+    is_word = re.fullmatch(r"[^\W\d_]+([-_ ][^\W\d_]+)*", label)
+    return plain(label) if is_word else label.strip().casefold().removesuffix(".0")
 
 
 def _control_labels(labels: pd.Categorical, wanted: list[str], genes: GeneFinder) -> list[str]:
@@ -117,11 +110,8 @@ def without_controls(label: str, controls: set[str], genes: GeneFinder, others: 
     """`A+ctrl` is A, and `ctrl+ctrl` nothing. `ctrl_2` stays, unless 2 is a target: it may be a guide."""
     parts = genes.parts(label)
     targets = [part for part in parts if _loose(part) not in controls]
-    if len(targets) < len(parts) and (
-        "+" in label or all(genes.find(part) or part in others for part in targets)
-    ):
-        return "+".join(targets)
-    return label
+    is_joined = "+" in label or all(genes.find(part) or part in others for part in targets)
+    return "+".join(targets) if len(targets) < len(parts) and is_joined else label
 
 
 def as_perturbation(name: str, genes: GeneFinder) -> str:
@@ -163,19 +153,12 @@ def _report(groups: Groups, size: dict[str, int], unlabelled: int, min_cells: in
             f"In '{groups.column}', {lacking} {min_cells} cells. Check --target-column, --where and "
             f"--min-cells. {NO_PSEUDOBULK}"
         )
-    log.info(
-        "%s perturbations in '%s', against %s control cells (%s).",
-        f"{len(groups.perturbations):,}",
-        groups.column,
-        f"{groups.sizes[CONTROL]:,}",
-        some_of(groups.controls, 3),
-    )
+    controls = f"{groups.sizes[CONTROL]:,} control cells ({some_of(groups.controls, 3)})"
+    log.info(f"{len(groups.perturbations):,} perturbations in '{groups.column}', against {controls}.")
     if unlabelled:
         log.warning("Leaving out %s cells that have no label.", f"{unlabelled:,}")
     if tiny := [name for name in size if size[name] < min_cells]:
         log.warning("Leaving out those with fewer than %d cells (--min-cells): %s.", min_cells, some_of(tiny))
     tested = zip([groups.controls[0], *groups.perturbations], groups.sizes, strict=True)
     if few := [name for name, cells in tested if cells < FEW_CELLS]:
-        log.warning(
-            "With fewer than %d cells, these show only their strongest effects: %s.", FEW_CELLS, some_of(few)
-        )
+        log.warning("With fewer than %d cells, only the strongest effects show: %s.", FEW_CELLS, some_of(few))

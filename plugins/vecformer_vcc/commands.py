@@ -1,6 +1,7 @@
 """`vecformer vcc`. Each command parses, calls one function and prints."""
 
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,42 +27,33 @@ from vecformer_cli.plugin import (
     with_flags,
 )
 
-CELLS, TESTS, GRAPH = "Cells", "Tests", "Graph"
+CELLS, TESTS, GRAPH = (partial(option, panel) for panel in ("Cells", "Tests", "Graph"))
 
 app = typer.Typer(
     help="Predict which genes a perturbation changes, from a Perturb-seq screen.", no_args_is_help=True
 )
 
-Fdr = Annotated[float | None, option(TESTS, "A gene is called below this. Default: 0.05.")]
+Fdr = Annotated[float | None, TESTS("A gene is called below this. Default: 0.05.")]
 
 
 @dataclass
 class ScreenFlags:
     source: Annotated[
-        Path | None, option(CELLS, "The screen. Default: the bundled one.", "--input", metavar="FILE.h5ad")
+        Path | None, CELLS("The screen. Default: the bundled one.", "--input", metavar="FILE.h5ad")
     ] = None
-    target_column: Annotated[str | None, option(CELLS, "The obs column of perturbations.", metavar="COL")] = (
-        None
-    )
-    control: Annotated[
-        list[str] | None, option(CELLS, "The controls' label; may repeat.", metavar="LABEL")
-    ] = None
-    where: Annotated[
-        list[str] | None, option(CELLS, "Keep these cells; may repeat.", metavar="COL=VALUE")
-    ] = None
-    pool: Annotated[bool, option(CELLS, "Test several kinds of cells together.", "--pool")] = False
-    layer: Annotated[str | None, option(CELLS, "Read this layer, or raw, in place of X.", metavar="NAME")] = (
-        None
-    )
-    values: Annotated[str | None, option(CELLS, "What the matrix holds.", metavar="auto|counts|log")] = None
-    min_cells: Annotated[int | None, option(TESTS, "Leave out smaller groups. Default: 3.")] = None
+    target_column: Annotated[str | None, CELLS("The obs column of perturbations.", metavar="COL")] = None
+    control: Annotated[list[str] | None, CELLS("The controls' label; may repeat.", metavar="LABEL")] = None
+    where: Annotated[list[str] | None, CELLS("Keep these cells; may repeat.", metavar="COL=VALUE")] = None
+    pool: Annotated[bool, CELLS("Test several kinds of cells together.", "--pool")] = False
+    layer: Annotated[str | None, CELLS("Read this layer, or raw, in place of X.", metavar="NAME")] = None
+    values: Annotated[str | None, CELLS("What the matrix holds.", metavar="auto|counts|log")] = None
+    min_cells: Annotated[int | None, TESTS("Leave out smaller groups. Default: 3.")] = None
     p_values: Annotated[
-        str | None,
-        option(TESTS, "normal is as in SciPy and pdex. Default: calibrated.", metavar="calibrated|normal"),
+        str | None, TESTS("normal is as in SciPy and pdex. Default: calibrated.", metavar="calibrated|normal")
     ] = None
-    correction: Annotated[
-        str | None, option(TESTS, "Benjamini-Hochberg's scope.", metavar="perturbation|global")
-    ] = None
+    correction: Annotated[str | None, TESTS("Benjamini-Hochberg's scope.", metavar="perturbation|global")] = (
+        None
+    )
     threads: Annotated[int | None, option(RUN, "For the tests. Default: all cores, up to 16.")] = None
 
     def options(self) -> dict[str, Any]:
@@ -69,9 +61,7 @@ class ScreenFlags:
         for condition in self.where or ():
             column, equals, value = condition.partition("=")
             if not equals:
-                raise VecformerError(
-                    f"--where takes COL=VALUE, as in --where cell_line=K562, not '{condition}'."
-                )
+                raise VecformerError(f"--where takes COL=VALUE, as in cell_line=K562, not '{condition}'.")
             where.setdefault(column.strip(), []).append(value)
         return {name: value for name, value in asdict(self).items() if name != "source"} | {"where": where}
 
@@ -95,12 +85,10 @@ def _check_table_out(out: Path | None, force: bool, noun: str, header: str, *inp
 @with_flags
 def build_graph(
     flags: ScreenFlags,
-    k: Annotated[int | None, option(GRAPH, "Neighbours per gene. Default: 20.", "--k")] = None,
-    components: Annotated[int | None, option(GRAPH, "Principal components. Default: 128.")] = None,
-    graph: Annotated[
-        Path | None, option(GRAPH, "Your own network: a table of gene pairs.", metavar="FILE")
-    ] = None,
-    graph_cells: Annotated[int | None, option(GRAPH, "Use at most this many control cells.")] = None,
+    k: Annotated[int | None, GRAPH("Neighbours per gene. Default: 20.", "--k")] = None,
+    components: Annotated[int | None, GRAPH("Principal components. Default: 128.")] = None,
+    graph: Annotated[Path | None, GRAPH("Your own network: a table of gene pairs.", metavar="FILE")] = None,
+    graph_cells: Annotated[int | None, GRAPH("Use at most this many control cells.")] = None,
     fdr: Fdr = None,
     out: OutFile = None,
     force: ForceFile = False,
@@ -130,23 +118,15 @@ def labels(
     from vecformer_cli.plugin import write_table
     from vecformer_vcc.screen import file_of
 
-    _check_table_out(
-        out, force, "a table of tests", r"target\tfeature\t.*\bp_value\tfdr\b.*", file_of(flags.source)
-    )
+    header = r"target\tfeature\t.*\bp_value\tfdr\b.*"
+    _check_table_out(out, force, "a table of tests", header, file_of(flags.source))
     tests = vcc.labels(flags.source, **flags.options())
     write_table(tests, out := out or _in_new_folder(flags.source, "labels.csv"))
-    summary = {
-        "perturbations": tests["target"].nunique(),
-        "genes": tests["feature"].nunique(),
-        "calls": int((tests["fdr"] < 0.05).sum()),
-    }
-    text = "{perturbations:,} perturbations by {genes:,} genes, with {calls:,} at an FDR below 0.05"
-    print_file(
-        {"out": out, **summary},
-        as_json,
-        text.format(**summary),
-        "vecformer vcc score --predicted FILE --truth {out}",
-    )
+    targets, genes = tests["target"].nunique(), tests["feature"].nunique()
+    calls = int((tests["fdr"] < 0.05).sum())
+    summary = {"out": out, "perturbations": targets, "genes": genes, "calls": calls}
+    text = f"{targets:,} perturbations by {genes:,} genes, with {calls:,} at an FDR below 0.05"
+    print_file(summary, as_json, text, "vecformer vcc score --predicted FILE --truth {out}")
 
 
 @app.command()
@@ -167,9 +147,8 @@ def predict(
     """Rank the genes by how likely each target is to change them."""
     from vecformer_cli.plugin import write_table
 
-    _check_table_out(
-        out, force, "a ranking of genes", r"target\tfeature\trank\tprobability(\ttrained_on)?", dataset
-    )
+    header = r"target\tfeature\trank\tprobability(\ttrained_on)?"
+    _check_table_out(out, force, "a ranking of genes", header, dataset)
     ranked = vcc.predict(run, ",".join(targets), dataset=dataset, allow_unmeasured=allow_unmeasured, gpu=gpu)
     write_table(ranked, out := out or _in_new_folder(run, "predicted.csv"))
     top = ranked[ranked["rank"] <= 10].groupby("target", sort=False)["feature"].agg(list).to_dict()

@@ -79,9 +79,7 @@ class GeneGraphOpener(Opener):
                 is_target=torch.from_numpy(is_target),
                 origin=torch.from_numpy(pd.factorize(keys)[0]),
                 key=torch.from_numpy(pd.util.hash_array(keys).view(np.int64)).repeat(2, 1).T,
-                factors=None
-                if paper
-                else torch.tensor(genes.varm["correlation_factors"], dtype=torch.float32),
+                factors=None if paper else torch.tensor(genes.varm["correlation_factors"]).float(),
             )
         origin = graph.origin
         if not isinstance(finder, TargetFinder):

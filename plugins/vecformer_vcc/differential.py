@@ -99,22 +99,15 @@ def run_tests(
 
         def test(genes: slice) -> None:
             starts = matrix.starts[genes.start : genes.stop + 1] - matrix.starts[genes.start]
-            p, means = rank_sum_tests(
-                pieces(genes),
-                starts,
-                groups.of_cell,
-                groups.sizes,
-                matrix.is_float32,
-                options.p_values == "calibrated",
-            )
+            calibrated = options.p_values == "calibrated"
+            p, means = rank_sum_tests(pieces(genes), starts, groups, matrix.is_float32, calibrated)
             p_value[:, genes], mean[:, genes] = p.T, means.T * expression.to_natural_log
             level = np.expm1(mean[:, genes]) + PSEUDOCOUNT
             log2_fold_change[:, genes] = np.log2(level[1:] / level[CONTROL])
 
         in_threads("Testing the genes", test, matrix.gene_spans, threads)
-    return Tests(
-        p_value, _correct(p_value, options.correction, threads), log2_fold_change, mean, expression.values
-    )
+    fdr = _correct(p_value, options.correction, threads)
+    return Tests(p_value, fdr, log2_fold_change, mean, expression.values)
 
 
 def _correct(p_value: np.ndarray, correction: str, threads: int) -> np.ndarray:
@@ -158,10 +151,5 @@ def labels(adata: Source = None, **options: Any) -> pd.DataFrame:
         design = Design.of(screen, chosen)
         tests = run_tests(design, chosen)
     report_power(design, tests, FDR)
-    return long_table(
-        design.groups.perturbations,
-        design.genes.index,
-        p_value=tests.p_value,
-        fdr=tests.fdr,
-        log2_fold_change=tests.log2_fold_change,
-    )
+    columns = {"p_value": tests.p_value, "fdr": tests.fdr, "log2_fold_change": tests.log2_fold_change}
+    return long_table(design.groups.perturbations, design.genes.index, **columns)

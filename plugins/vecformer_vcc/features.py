@@ -11,7 +11,7 @@ import anndata
 import numpy as np
 import torch
 from scipy.optimize import brentq
-from scipy.special import expit
+from scipy.special import expit, logit
 from torch import Tensor
 
 from vecformer_cli.plugin import FittedFeatures, Graph, Split, plugin_log
@@ -33,25 +33,20 @@ class GeneFeatures(FittedFeatures):
     def __init__(self, genes: anndata.AnnData, is_target: np.ndarray, *, paper: bool) -> None:
         self.genes, self.is_target, self.paper = genes, is_target, paper
         self._pca_sum = genes.varm["pca"].sum(1, dtype=np.float64)
+        self._expression = genes.var["control_mean"].to_numpy()
         added = () if paper else (*FROM_CONTROLS, *FROM_TRAINING, *PER_PERTURBATION)
         self.names = [*(f"pc{number + 1}" for number in range(genes.varm["pca"].shape[1])), *added]
 
     def fit(self, split: Split) -> dict[str, Any]:
         rows = split["train"].numpy()
-        called = calls(self.genes)[rows]
-        history = history_of(
-            called,
-            strength(self.genes.layers["p_value"][rows]),
-            self.is_target[rows],
-            self.genes.var["control_mean"].to_numpy(),
-        )
+        called, z = calls(self.genes)[rows], strength(self.genes.layers["p_value"][rows])
+        history = history_of(called, z, self.is_target[rows], self._expression)
         # The prior's logits are the evidence, shifted so that they expect as many calls as there were.
         rate = history.frequency.mean()
         intercept = brentq(lambda at: expit(at + history.evidence).mean() - rate, -99, 99)
         columns = history._asdict() | {"prior": intercept + history.evidence, "pca_sum": self._pca_sum}
-        return {"genes": self.genes.var_names.tolist()} | {
-            name: values.tolist() for name, values in columns.items()
-        }
+        lists = {name: values.tolist() for name, values in columns.items()}
+        return {"genes": self.genes.var_names.tolist(), **lists}
 
     def _by_gene(self, fitted: dict[str, Any], name: str) -> np.ndarray:
         """A gene that training lacked gets the median."""
@@ -62,20 +57,18 @@ class GeneFeatures(FittedFeatures):
 
     def apply(self, graph: Graph, fitted: dict[str, Any]) -> Graph:
         if not np.allclose(self._by_gene(fitted, "pca_sum"), self._pca_sum, atol=0.01 * self._pca_sum.std()):
-            log.warning(
-                "These genes' principal components are not those of the run, so what it learned from them "
-                "is lost."
-            )
-        full = copy(graph)
-        full.history = {name: self._by_gene(fitted, name) for name in ("frequency", "prior")}  # for the rules
-        full.history["expression"] = self.genes.var["control_mean"].to_numpy()
+            log.warning("These principal components are not the run's, so what it learned of them is lost.")
+        full, prior = copy(graph), self._by_gene(fitted, "prior")
+        frequency = logit(self._by_gene(fitted, "frequency"))
+        level = self._expression - self._expression.max()
+        full.history = {"frequency": frequency, "evidence": prior, "expression": level}  # the rules' logits
         if self.paper:
             return full
         columns = [self.genes.var[name].to_numpy() for name in FROM_CONTROLS]
         columns += [self._by_gene(fitted, name) for name in FROM_TRAINING]
         columns += [np.zeros(self.genes.n_vars)] * len(PER_PERTURBATION)
         full.x = torch.cat([graph.x, torch.from_numpy(np.stack(columns, 1)).float()], 1)
-        full.prior = torch.from_numpy(full.history["prior"])
+        full.prior = torch.from_numpy(prior)
         return full
 
 

@@ -31,10 +31,9 @@ def _column(var: pd.DataFrame, names: Iterable[str]) -> pd.Series | None:
 
 def is_gene(var: pd.DataFrame) -> np.ndarray:
     """Cell Ranger lists guides and antibodies beside the genes. Their counts would skew each cell's total."""
-    kinds = _column(var, ("feature_types", "feature_type"))
-    marked = (
-        np.zeros(len(var), bool) if kinds is None else (kinds.map(plain) == "geneexpression").to_numpy(bool)
-    )
+    if (kinds := _column(var, ("feature_types", "feature_type"))) is None:
+        return np.ones(len(var), bool)
+    marked = (kinds.map(plain) == "geneexpression").to_numpy(bool)
     if marked.any() and not marked.all():
         log.info("Leaving out %s features that are not Gene Expression.", f"{(~marked).sum():,}")
     return marked | ~marked.any()
@@ -64,9 +63,8 @@ class GeneFinder:
         self.symbols = genes["symbol"].tolist()
         self._exact: dict[str, set[int]] = defaultdict(set)
         self._loose: dict[str, set[int]] = defaultdict(set)
-        for place, names in enumerate(
-            zip(genes.index.tolist(), self.symbols, genes["gene_id"].tolist(), strict=True)
-        ):
+        every_name = zip(genes.index.tolist(), self.symbols, genes["gene_id"].tolist(), strict=True)
+        for place, names in enumerate(every_name):
             for name in set(names) - {""}:
                 self._exact[name].add(place)
                 self._loose[_loose(name)].add(place)
@@ -115,6 +113,5 @@ class GeneFinder:
 
 
 def _loose(name: str) -> str:
-    return (
-        name.partition(".")[0] if name[:3].upper() == "ENS" and re.match(_ENSEMBL, name) else name
-    ).casefold()
+    is_ensembl = name[:3].upper() == "ENS" and re.match(_ENSEMBL, name)
+    return (name.partition(".")[0] if is_ensembl else name).casefold()

@@ -5,7 +5,10 @@ from collections.abc import Collection
 
 import pandas as pd
 
+from vecformer_cli.plugin import VecformerError, did_you_mean, plugin_log, some_of
 from vecformer_vcc.genes import GeneFinder
+
+log = plugin_log(__name__)
 
 _PLUS, _BREAKS = re.compile(r"(?<!_)\+(?!_)"), re.compile(r"[\s_|:;,#/()]+")  # _+_ is a strand
 _PREFIX = re.compile(r"^(?:sgRNA|gRNA|sg|sh|si|g)[-.]?(?=[A-Z])")  # as in sgSTAT1
@@ -22,6 +25,7 @@ class TargetFinder(GeneFinder):
 
     def __init__(self, genes: pd.DataFrame, labels: Collection[str]) -> None:
         super().__init__(genes)
+        self._labels = labels
         words = [set(self._words(piece)) for label in labels for piece in _PLUS.split(label)]
         self._everywhere = set.intersection(*words) if len(words) > 1 else set()  # a library's name
         self._alone = {word.casefold() for own in words if len(own) == 1 for word in own}
@@ -35,6 +39,24 @@ class TargetFinder(GeneFinder):
             known = [word for word in words if self.find(word) or word.casefold() in self._alone]
             names += known or [next((word for word in words if word not in self._everywhere), words[0])]
         return list(dict.fromkeys(names)) or [label]
+
+    def require_known(self, names: list[str], allow_unmeasured: bool) -> None:
+        """A name that the screen knows in no way is likelier a slip than a gene."""
+        unmeasured: list[str] = []
+        for name in names:  # outside the screen's own labels, an unknown word is not taken for a guide's name
+            parts = self.target_names(name) if name in self._labels else super().target_names(name)
+            unmeasured += [part for part in parts if not self.find(part)]
+        known = {part.casefold() for label in self._labels for part in self.target_names(label)}
+        for name in unmeasured:
+            if name.casefold() not in known and not allow_unmeasured:
+                raise VecformerError(
+                    f"'{name}' is neither a measured gene nor a target of the screen."
+                    f"{did_you_mean(name, [*self.symbols, *self._labels])} If it is right, add "
+                    "--allow-unmeasured."
+                )
+        if unmeasured:
+            listed = some_of(dict.fromkeys(unmeasured))
+            log.warning("Not measured, so that only the genes' usual response is predicted: %s.", listed)
 
     def _words(self, piece: str) -> list[str]:
         """Those that may be genes, without a guide's prefix or suffix."""

@@ -7,7 +7,7 @@ vector would give its labels away: of two values that a gene can then have, the 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logit, ndtri
+from scipy.special import ndtri
 
 LARGEST_Z = 10  # so that one strong perturbation does not decide a gene's mean
 PSEUDO_TESTS = 4
@@ -44,10 +44,8 @@ def target_first(logits: np.ndarray, is_target: np.ndarray) -> np.ndarray:
     return np.where(is_target, logits.max(initial=0) + FIRST, logits)
 
 
-def frequency_rules(frequency: np.ndarray, is_target: np.ndarray) -> dict[str, np.ndarray]:
-    """Logits, shaped as `is_target`."""
-    return {
-        "random": np.full(is_target.shape, -1.0),
-        "frequency": np.broadcast_to(logit(frequency), is_target.shape),
-        "target-then-frequency": target_first(logit(frequency), is_target),
-    }
+def rule_logits(rule: str, orders: dict[str, np.ndarray], is_target: np.ndarray) -> np.ndarray:
+    """Shaped as `is_target`. A rule is named after one of the `orders`, which hold a logit per gene."""
+    if rule.startswith("target-then-"):
+        return target_first(orders[rule.removeprefix("target-then-")], is_target)
+    return np.broadcast_to(-1.0 if rule == "random" else orders[rule], is_target.shape)

@@ -23,9 +23,8 @@ def read_network(source: PathLike | pd.DataFrame, genes: GeneFinder) -> sp.csr_m
         found = [(code, gene) for code, name in enumerate(names) for gene in genes.find(name)]
         if found and len(ends) < 2:
             # Rows × genes: a symbol may stand for several.
-            meaning = sp.csr_array(
-                (np.ones(len(found)), tuple(np.transpose(found))), (len(names) + 1, len(genes.symbols))
-            )
+            entries = np.ones(len(found)), tuple(np.transpose(found))
+            meaning = sp.csr_array(entries, (len(names) + 1, len(genes.symbols)))
             ends.append(meaning[codes])
             unknown |= {name for name in names if not genes.find(name)}
     if len(ends) == 2:
@@ -38,7 +37,5 @@ def read_network(source: PathLike | pd.DataFrame, genes: GeneFinder) -> sp.csr_m
             f"genes with {some_of(genes.symbols[:3])}. Give two columns of gene symbols or Ensembl ids."
         )
     if unknown:
-        log.warning(
-            "Leaving out the edges of genes that were not measured: %s.", some_of(sorted(unknown), 10)
-        )
+        log.warning("Leaving out the edges of unmeasured genes: %s.", some_of(sorted(unknown), 10))
     return network

@@ -48,4 +48,5 @@ def checked(kind: type[OptionsT], given: Mapping[str, Any]) -> OptionsT:
     except ValidationError as error:
         fault = error.errors()[0]
         flag = str(fault["loc"][0]).replace("_", "-")
-        raise VecformerError(f"Invalid --{flag} '{fault['input']}': {fault['msg'].lower()}.") from error
+        # In brackets, so that Python's spelling of the flag does not take the value in.
+        raise VecformerError(f"Invalid --{flag} ({fault['input']!r}): {fault['msg'].lower()}.") from error

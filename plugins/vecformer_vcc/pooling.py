@@ -61,12 +61,9 @@ def require_no_confounding(obs: pd.DataFrame, groups: Groups, expression: Expres
         if (shares := shares * (shares > most)).any():
             target = groups.perturbations[column.uneven[shares.argmax()] - 1]
             kinds = column.kinds[np.argsort(-column.counts[CONTROL], kind="stable")]
-            raise _pooled(
-                column.name,
-                list(kinds),
-                f" {target} has other shares of them than the controls, which could account for "
-                f"changes in {shares.max():.0%} of the well-detected genes.",
-            )
+            evidence = f" {target} has other shares of them than the controls, which could account for"
+            evidence += f" changes in {shares.max():.0%} of the well-detected genes."
+            raise _pooled(column.name, list(kinds), evidence)
 
 
 def _pooled(name: str, kinds: list[str], evidence: str) -> VecformerError:
@@ -140,13 +137,9 @@ def _misled_shares(
     residual = squares - (by_group**2 / sizes[:, None]).sum(0) - (effects * within).sum(0)
     sd = np.sqrt(np.maximum(residual / sizes.sum(), 1e-12))
     surplus = shares[column.uneven] - shares[CONTROL]
-    least = np.maximum.reduce(
-        [
-            gap * abs(surplus).sum(1) / 2,
-            CLEAR_Z * np.sqrt(1 / sizes[column.uneven] + 1 / sizes[CONTROL]),  # for a call
-            CLEAR_Z * np.sqrt(((surplus @ inverse) * surplus).sum(1)),  # the fit's own error
-        ]
-    )
+    for_a_call = CLEAR_Z * np.sqrt(1 / sizes[column.uneven] + 1 / sizes[CONTROL])
+    error_of_fit = CLEAR_Z * np.sqrt(((surplus @ inverse) * surplus).sum(1))
+    least = np.maximum.reduce([gap * abs(surplus).sum(1) / 2, for_a_call, error_of_fit])
     means = by_group / sizes[:, None]
     shifts = np.where(column.apart[:, None], means[column.uneven] - means[CONTROL], surplus @ effects)
     return (abs(shifts) > least[:, None] * sd).mean(1)

@@ -9,20 +9,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from vecformer_cli.plugin import (
-    PathLike,
-    Run,
-    Subset,
-    VecformerError,
-    did_you_mean,
-    load,
-    plugin_log,
-    some_of,
-)
+from vecformer_cli.plugin import PathLike, Run, Subset, VecformerError, load, plugin_log, some_of
 from vecformer_vcc.cells import as_perturbation
 from vecformer_vcc.features import GeneFeatures
 from vecformer_vcc.gene_graph import finder_of
-from vecformer_vcc.genes import GeneFinder
 from vecformer_vcc.guides import TargetFinder
 from vecformer_vcc.rankings import report_if_alike
 
@@ -41,7 +31,8 @@ def predict(
 ) -> pd.DataFrame:
     """One row per target and gene, likeliest first: target, feature, rank, probability, trained_on.
 
-    `A+B` is a pair. `dataset` is the run's gene graph, if it has moved.
+    `run` is a folder, or what `finetune` returned. `A+B` is a pair.
+    `dataset` is the run's gene graph, if it has moved.
     """
     given = targets.split(",") if isinstance(targets, str) else map(str, targets)
     if not (names := list(dict.fromkeys(name.strip() for name in given if name.strip()))):
@@ -49,18 +40,15 @@ def predict(
     setup, saved = load(run, gpu=gpu).set_up(dataset=dataset), Run.open(Path(run))
     if not isinstance(features := setup.data.dataset.fitted_features, GeneFeatures):
         raise VecformerError(
-            f"The run {run} was not trained on a gene graph. Start with: vecformer vcc build-graph"
+            f"The run {saved.path} was not trained on a gene graph. Start with: vecformer vcc build-graph"
         )
     genes, finder = features.genes, finder_of(features.genes)
     labels = [as_perturbation(name, finder) for name in names]
     by_target = TargetFinder(genes.var, genes.obs_names)
-    _check_targets(labels, by_target, list(genes.obs_names), allow_unmeasured)
+    by_target.require_known(labels, allow_unmeasured)
     screened = {name: by_target.target_key(name) for name in genes.obs_names}
-    used = {
-        screened[genes.obs_names[row]]
-        for part in ("train", "valid")
-        for row in setup.data.split[part].tolist()
-    }
+    used_rows = torch.cat([setup.data.split["train"], setup.data.split["valid"]]).numpy()
+    used = {screened[name] for name in genes.obs_names[used_rows]}
     keys = np.array(list(map(by_target.target_key, labels)), object)
     trained_on = np.array([key in used for key in keys])
     rows = torch.cat([saved.split()[part] for part in ("train", "valid")])  # `dataset` may lack some of them
@@ -97,25 +85,3 @@ def predict(
             "trained_on": trained_on.repeat(genes.n_vars),
         }
     )
-
-
-def _check_targets(names: list[str], finder: GeneFinder, screened: list[str], allow_unmeasured: bool) -> None:
-    """A name that the screen knows in no way is likelier a slip than a gene."""
-    # Outside the screen's own labels, an unknown word is not taken for a guide's name.
-    parts = (
-        finder.target_names(name) if name in screened else GeneFinder.target_names(finder, name)
-        for name in names
-    )
-    unmeasured = [part for own in parts for part in own if not finder.find(part)]
-    known = {part.casefold() for label in screened for part in finder.target_names(label)}
-    for name in unmeasured:
-        if name.casefold() not in known and not allow_unmeasured:
-            raise VecformerError(
-                f"'{name}' is neither a measured gene nor a target of the screen."
-                f"{did_you_mean(name, [*finder.symbols, *screened])} If it is right, add --allow-unmeasured."
-            )
-    if unmeasured:
-        log.warning(
-            "Not measured, so that only the genes' usual response is predicted: %s.",
-            some_of(dict.fromkeys(unmeasured)),
-        )

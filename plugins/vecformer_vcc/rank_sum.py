@@ -18,31 +18,27 @@ from scipy.special import ndtr
 
 from vecformer_cli.plugin import kernel
 from vecformer_vcc.by_gene import Piece
+from vecformer_vcc.cells import Groups
 from vecformer_vcc.tails import SMALLEST_Z, unsafe_tail
 
 _HALF = np.uint64(32)
 
 
 def rank_sum_tests(
-    pieces: Iterable[Piece],
-    starts: np.ndarray,
-    group_of_cell: np.ndarray,
-    sizes: np.ndarray,
-    is_float32: bool,
-    calibrated: bool,
+    pieces: Iterable[Piece], starts: np.ndarray, groups: Groups, is_float32: bool, calibrated: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The p-values (genes × groups from 1) and the means (genes × groups) of the genes at `starts`."""
-    keys, sums = np.empty(starts[-1], np.uint64), np.zeros((len(starts) - 1, len(sizes)))
+    keys, sums = np.empty(starts[-1], np.uint64), np.zeros((len(starts) - 1, len(groups.sizes)))
     exact, next_place = None if is_float32 else np.empty(len(keys)), starts.copy()
     for values, cells, piece_starts in pieces:
         bits = values.astype(np.float32, copy=False).view(np.uint32)
-        _pack(values, bits, cells, piece_starts, group_of_cell, next_place, keys, exact, sums)
+        _pack(values, bits, cells, piece_starts, groups.of_cell, next_place, keys, exact, sums)
     for start, stop in pairwise(starts.tolist()):
         if exact is not None:
             _rank_exactly(keys[start:stop], exact[start:stop], exact[start:stop].argsort())
         keys[start:stop].sort()
-    z, tails = _z_scores(keys, starts, sizes, SMALLEST_Z if calibrated else np.inf)
-    return np.minimum(2 * np.fmax(ndtr(-z), tails), 1), sums / sizes
+    z, tails = _z_scores(keys, starts, groups.sizes, SMALLEST_Z if calibrated else np.inf)
+    return np.minimum(2 * np.fmax(ndtr(-z), tails), 1), sums / groups.sizes
 
 
 @kernel

@@ -18,7 +18,5 @@ def report_if_alike(scores: np.ndarray, is_target: np.ndarray) -> None:
     if (shared := (times * (times - 1)).sum() / tops.size / (len(tops) - 1)) >= ALIKE:
         log.warning(
             "The ranking hardly depends on the target: but for the targets themselves, two of them have "
-            "%.0f%% the same genes among their first %d. Read it as the genes' usual response.",
-            100 * shared,
-            first,
+            f"{shared:.0%} the same genes among their first {first}. Read it as the genes' usual response."
         )

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import anndata
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 
 from vecformer_cli.plugin import PathLike, Table, VecformerError, plugin_log, read_table, reading, some_of
 from vecformer_vcc.cells import as_perturbation
@@ -16,7 +17,7 @@ from vecformer_vcc.differential import long_table
 from vecformer_vcc.gene_graph import FIX, SETTINGS, read_gene_graph
 from vecformer_vcc.genes import GeneFinder, gene_table
 from vecformer_vcc.guides import TargetFinder
-from vecformer_vcc.history import frequency_rules, smoothed_frequency
+from vecformer_vcc.history import rule_logits, smoothed_frequency
 from vecformer_vcc.options import ScoreOptions, checked
 from vecformer_vcc.rankings import report_if_alike
 from vecformer_vcc.set_scores import SCORES, Guess, average_precision, mean_defined
@@ -72,10 +73,8 @@ class _Pairs:
                 f"{self.table.source} has {self.targets[self.target[row]]}, {self.genes[self.gene[row]]} "
                 "twice. Keep one row for each perturbation and gene."
             )
-        return {
-            distinct[code]: [rows, places[rows]]
-            for code, rows in pd.Series(codes).groupby(codes).indices.items()
-        }
+        by_code = pd.Series(codes).groupby(codes).indices
+        return {distinct[code]: [rows, places[rows]] for code, rows in by_code.items()}
 
     def name_of(self, rows: np.ndarray) -> str:
         return self.targets[self.target[rows[0]]]
@@ -110,11 +109,8 @@ def _trained_on(guessed: _Pairs, rows: dict[Key, list[np.ndarray]], is_included:
                 f"--include-trained needs the column trained_on, which {table.source} lacks. Leave it out."
             )
         if table.find("probability") is not None:
-            log.warning(
-                "%s has no column trained_on. If the model was trained on these targets, the scores are too "
-                "high.",
-                table.source,
-            )
+            effect = "If the model was trained on these targets, the scores are too high."
+            log.warning("%s has no column trained_on. %s", table.source, effect)
         return {}
     marks = table.text(place).to_pandas()
     marked = marks.isin([mark for mark in marks.dropna().unique() if mark.strip().lower() in TRUE]).to_numpy()
@@ -166,7 +162,7 @@ def score(
     calls_per_gene = np.bincount(true.gene[is_true], minlength=len(genes))
     called, rank_score, confidence = _evidence(guessed.table, threshold)
     own: dict[str, Scores] = {}
-    of_rules: dict[str, list[Scores]] = {}
+    of_rules: dict[str, list[Scores]] = {"random": [], "frequency": [], "target-then-frequency": []}
     # A rule must not count the calls of the other guides against the same genes.
     guides: dict[str, list[np.ndarray]] = defaultdict(list)
     for rows, places in true_rows.values():
@@ -182,12 +178,13 @@ def score(
         own[name] = _all_scores(guess) | {"average_precision": average_precision(by_confidence)}
         guesses[finder.target_key(name)], related = guess, guides[finder.target_key(name)]
         own_calls = np.bincount(np.concatenate(related), minlength=len(genes))
-        frequency = smoothed_frequency(calls_per_gene - own_calls, len(true_rows) - len(related))
-        for rule, logits in frequency_rules(frequency, is_target).items():
-            of_rules.setdefault(rule, []).append(_all_scores(Guess(true_set, logits, logits > 0, is_target)))
+        frequency = logit(smoothed_frequency(calls_per_gene - own_calls, len(true_rows) - len(related)))
+        for rule, scores in of_rules.items():
+            logits = rule_logits(rule, {"frequency": frequency}, is_target)
+            scores.append(_all_scores(Guess(true_set, logits, logits > 0, is_target)))
     if guessed.table.find("probability") is not None:
-        _, scores, _, targets = zip(*guesses.values(), strict=True)
-        report_if_alike(np.array(scores), np.array(targets))
+        _, ranks, _, targets = zip(*guesses.values(), strict=True)
+        report_if_alike(np.array(ranks), np.array(targets))
     rules = {rule: _means(each) for rule, each in of_rules.items()}
     return Scorecard(_means(list(own.values())), rules, own, list(seen.values()))
 

@@ -269,6 +269,14 @@ def test_predict_unseen_targets_and_pairs(cli, genes, built, graph):
     assert "not trained on a gene graph" in cli.error("vcc", "predict", "nodes", "--targets", "G20")
 
 
+def test_predict_takes_a_result_and_names_its_folder(genes, graph):
+    result = experiments.finetune(dataset=genes, model="frequency", out="run")
+    pd.testing.assert_frame_equal(vcc.predict(result, "G20"), vcc.predict("run", "G20"))
+    other = experiments.finetune(dataset=graph, model="majority", out="nodes")
+    with pytest.raises(VecformerError, match="The run nodes was not trained on a gene graph"):
+        vcc.predict(other, "G20")
+
+
 def test_files_that_are_no_usable_gene_graph(cli, built):
     generated_screen().write_h5ad("screen.h5ad")
     assert "build-graph --input" in cli.error("finetune", "--dataset", "screen.h5ad")

@@ -328,3 +328,17 @@ def test_row_numbers_are_no_gene_ids(screen):
 def test_shares_of_a_total_are_no_logs(screen):
     screen.X = screen.X.toarray() / screen.X.sum(1).A.astype(np.float64)
     assert vcc.build_graph(screen).uns["vecformer"]["values"] == "counts"
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"min_cells": 0}, "Invalid `min_cells` (0): input should be greater"),
+        ({"where": "cell_line"}, "Invalid `where` ('cell_line'): input should be a valid dict"),
+        ({"layer": ["a b"]}, "Invalid `layer` (['a b']): input should be a valid string"),
+    ],
+)
+def test_an_invalid_keyword_is_named_with_its_value_as_given(screen, keywords, message):
+    with pytest.raises(VecformerError) as caught:
+        vcc.labels(screen, **keywords)
+    assert str(caught.value).startswith(message)
