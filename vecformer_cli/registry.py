@@ -27,9 +27,8 @@ def _installed() -> dict[str, dict[str, list[EntryPoint]]]:
     found: dict[str, dict[str, list[EntryPoint]]] = defaultdict(dict)
     entries = entry_points()
     for group in (group for group in entries.groups if group.startswith("vecformer.")):
-        for entry in sorted(
-            entries.select(group=group), key=lambda each: (each.name.lower(), package_of(each) != OWN_PACKAGE)
-        ):
+        own_first = sorted(entries.select(group=group), key=lambda each: package_of(each) != OWN_PACKAGE)
+        for entry in sorted(own_first, key=lambda each: each.name.lower()):
             found[group].setdefault(entry.name.lower(), []).append(entry)
     return found
 
@@ -58,18 +57,14 @@ class Registry:
     def labels(self) -> list[str]:
         """The names, each with its package if that is a plugin."""
         packages = {name: package_of(entries[0]) for name, entries in self.claims().items()}
-        return [
-            name if package == OWN_PACKAGE else f"{name} ({package})" for name, package in packages.items()
-        ]
+        return [name if each == OWN_PACKAGE else f"{name} ({each})" for name, each in packages.items()]
 
     def faults(self, *, importing: bool) -> Iterator[str]:
         """What is wrong with each entry. Without `importing`, only clashes and missing modules show."""
         for name in self.names():
             try:
-                if (
-                    importing
-                    or find_spec(self._entry(name).value.replace(":", ".").split(".")[0].strip()) is None
-                ):
+                top_module = self._entry(name).value.replace(":", ".").split(".")[0].strip()
+                if importing or find_spec(top_module) is None:
                     self.load(name)
             except BrokenPluginError as error:
                 yield str(error)

@@ -18,6 +18,9 @@ from vecformer_cli.models.graphs import graph_of_node, graph_sizes
 from vecformer_cli.ops.sparse import SparsePattern, take_rows
 from vecformer_cli.training import team
 
+# A batch's fields, with their names in a graph.
+_FIELDS = {name: name for name in ("x", "edge_index", "edge_attr", "edge_weight")} | {"graph_index": "batch"}
+
 
 class BatchSource(Configurable, ABC):
     keeps_graph_on_cpu: ClassVar[bool] = False
@@ -59,16 +62,8 @@ class BatchSource(Configurable, ABC):
     def prepared(self, graph: Graph) -> Batch:
         """The whole graph without its labels, moved to the device and prepared by the model once."""
         if id(graph) not in self._graphs:
-            fields = {name: name for name in ("x", "edge_index", "edge_attr", "edge_weight")} | {
-                "graph_index": "batch"
-            }
-            batch = Batch(
-                **{
-                    name: graph[key].to("cpu" if self.keeps_graph_on_cpu else self.device)
-                    for name, key in fields.items()
-                    if key in graph
-                }
-            )
+            device = "cpu" if self.keeps_graph_on_cpu else self.device
+            batch = Batch(**{name: graph[key].to(device) for name, key in _FIELDS.items() if key in graph})
             label_columns = graph.label_columns if "label_columns" in graph else 0
             # What is precomputed cannot be masked in each step, so it gets no label.
             batch.extras = self.extras(replace(batch, x=without_labels(batch.x, label_columns), cache={}))
@@ -88,11 +83,8 @@ class BatchSource(Configurable, ABC):
 
     def per_row(self, graph: Graph, rows: Tensor) -> dict[str, Any]:
         """The fields of a batch that have one entry per row."""
-        return {
-            key: graph[key][rows].to(self.device, non_blocking=True)
-            for key in ("y", "environment", "group")
-            if key in graph
-        }
+        keys = (key for key in ("y", "environment", "group") if key in graph)
+        return {key: graph[key][rows].to(self.device, non_blocking=True) for key in keys}
 
 
 class NodeBatchOptions(Options):

@@ -48,17 +48,11 @@ def calibrate(valid: Predictions, method: str) -> Calibration:
             if has_classes:
                 loss = F.cross_entropy(fitted, y, reduction="sum")
             else:
-                loss = F.binary_cross_entropy_with_logits(
-                    fitted[~y.isnan()], y[~y.isnan()].double(), reduction="sum"
-                )
+                known = ~y.isnan()
+                loss = F.binary_cross_entropy_with_logits(fitted[known], y[known].double(), reduction="sum")
             loss = (loss + values.square().sum() / 2) / len(y)
             return loss.item(), torch.autograd.grad(loss, values)[0].numpy()
 
-    best = minimize(
-        loss_and_gradient,
-        np.zeros(1 + offsets),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=[(-10, 10)] * (1 + offsets),
-    )
+    start = np.zeros(1 + offsets)
+    best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=[(-10, 10)] * len(start))
     return calibration(torch.from_numpy(best.x).float())

@@ -183,11 +183,8 @@ class Output(ExitStack):
             self._lock(place)
             self._require_free(place)
         with files.naming_faults(place):
-            stale = [
-                place / WHOLE,
-                *(self.earlier or place).glob(f"{PARTIAL}*"),
-                *[draft] * (self.earlier != draft),
-            ]
+            partial = (self.earlier or place).glob(f"{PARTIAL}*")
+            stale = [place / WHOLE, *partial, *[draft] * (self.earlier != draft)]
             for path in filter(Path.exists, stale):
                 shutil.rmtree(path)
         if self.earlier == place:

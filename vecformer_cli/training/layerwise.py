@@ -27,17 +27,14 @@ class Layerwise:
         for some in self._blocks(subgraphs, rows.numpy()):
             batch, encoded = self._layer(last, subgraphs, some, h)
             extras = {name: values[: len(some)] for name, values in batch.extras.items()}
-            yield (
-                Batch(encoded[:, :0], batch.edge_index[:, :0], batch.rows, extras=extras, encoded=encoded),
-                torch.from_numpy(some),
-            )
+            part = Batch(encoded[:, :0], batch.edge_index[:, :0], batch.rows, extras=extras, encoded=encoded)
+            yield part, torch.from_numpy(some)
 
     def _blocks(self, subgraphs: Subgraphs, nodes: np.ndarray) -> list[np.ndarray]:
         # A node's own output and readout weigh as much as several neighbours.
         load = (subgraphs.starts[nodes + 1] - subgraphs.starts[nodes] + 8).cumsum()
-        return np.split(
-            nodes, 1 + np.flatnonzero(np.diff(load // max(BLOCK_NUMBERS // self._stack.width, 1)))
-        )
+        block_of_node = load // max(BLOCK_NUMBERS // self._stack.width, 1)
+        return np.split(nodes, 1 + np.flatnonzero(np.diff(block_of_node)))
 
     def _layer(self, depth: int, subgraphs: Subgraphs, nodes: np.ndarray, h: Tensor) -> tuple[Batch, Tensor]:
         batch = subgraphs.around(nodes, [EVERY], h)

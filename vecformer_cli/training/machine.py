@@ -35,19 +35,13 @@ class Machine:
     def for_training(self, task: Task, nodes: int) -> Self:
         """`auto` trains in bf16 only where that was measured to be faster and to cost no accuracy."""
         pays = self.device.type == "cpu" and nodes >= FEWEST_NODES_FOR_BF16 and _has_native_bf16()
-        return (
-            replace(self, precision="bf16")
-            if self.precision == "auto" and pays and task.has_classes
-            else self
-        )
+        is_chosen = self.precision == "auto" and pays and task.has_classes
+        return replace(self, precision="bf16") if is_chosen else self
 
     @contextmanager
     def forward_pass(self) -> Iterator[None]:
-        on_cpu = self.device.type == "cpu"
-        with (
-            torch.autocast(self.device.type, torch.bfloat16, self.bf16, on_cpu),
-            varying_shapes(self.in_batches),
-        ):
+        autocast = torch.autocast(self.device.type, torch.bfloat16, self.bf16, self.device.type == "cpu")
+        with autocast, varying_shapes(self.in_batches):
             yield
 
     def __str__(self) -> str:

@@ -10,12 +10,10 @@ from vecformer_cli.datasets.label_input import without_labels
 
 def masked(batch: Batch, label_columns: int, shown_share: float | None, edge_dropout: float) -> Batch:
     """Without a `shown_share`, no label is shown."""
-    if label_columns:
-        batch = (
-            hide_all_labels(batch, label_columns)
-            if shown_share is None
-            else hide_some_labels(batch, label_columns, shown_share)
-        )
+    if label_columns and shown_share is not None:
+        batch = hide_some_labels(batch, label_columns, shown_share)
+    elif label_columns:
+        batch = hide_all_labels(batch, label_columns)
     return drop_edges(batch, edge_dropout) if edge_dropout else batch
 
 

@@ -21,9 +21,8 @@ class Subgraphs:
         self._weights = None if whole.edge_weight is None else whole.edge_weight.numpy()
         if (targets[1:] < targets[:-1]).any() or (self._sources == targets).any():
             weights = np.ones(len(targets), np.float32) if self._weights is None else self._weights
-            links = sp.csr_array(
-                (weights * (self._sources != targets), (targets, self._sources)), (count, count)
-            )
+            weights = weights * (self._sources != targets)
+            links = sp.csr_array((weights, (targets, self._sources)), (count, count))
             links.eliminate_zeros()
             self._sources, self.starts = links.indices, links.indptr.astype(np.int64)
             self._weights = None if (links.data == 1).all() else links.data
@@ -83,18 +82,16 @@ class Subgraphs:
         self._place[nodes] = -1
         kept = np.flatnonzero(sources >= 0)
         edges, weights = np.stack([sources[kept], targets[kept]]), None if weights is None else weights[kept]
-        return self._batch(
-            nodes, edges, weights, np.bincount(edges[1], weights, len(nodes)).astype(np.float32), [rows]
-        )
+        degrees = np.bincount(edges[1], weights, len(nodes)).astype(np.float32)
+        return self._batch(nodes, edges, weights, degrees, [rows])
 
     def linked(self, anchors: np.ndarray, fanouts: Sequence[int]) -> Batch:
         """Around the anchors and one neighbour of each. Those pairs are the batch's `core`."""
         partners, of_anchor, _ = self._draw(anchors, 1)
         seeds, places = np.unique(np.concatenate([anchors, partners]), return_inverse=True)
         pairs = np.stack([places[len(anchors) :], places[of_anchor]])
-        core = self._batch(
-            seeds, pairs[:, pairs[1].argsort(kind="stable")], None, self._degrees[seeds], [len(seeds)]
-        )
+        edges = pairs[:, pairs[1].argsort(kind="stable")]
+        core = self._batch(seeds, edges, None, self._degrees[seeds], [len(seeds)])
         return replace(self.around(seeds, fanouts), core=core)
 
     def _batch(

@@ -11,9 +11,8 @@ _LEAST_USE = 1e-12  # of which a logarithm is taken
 
 
 def _mean_assignment(assignment: list[Tensor]) -> Tensor:
-    return torch.stack([block.sum(0, dtype=torch.float32) for block in assignment]).sum(0) / sum(
-        map(len, assignment)
-    )
+    total = torch.stack([block.sum(0, dtype=torch.float32) for block in assignment]).sum(0)
+    return total / sum(map(len, assignment))
 
 
 def spread_loss(assignment: list[Tensor]) -> Tensor:
