@@ -1,4 +1,4 @@
-"""What each installed model, encoder, readout and objective is, and which tasks it can do."""
+"""What each installed model, estimator, encoder, readout and objective is, and which tasks it can do."""
 
 import inspect
 from collections.abc import Iterator
@@ -32,6 +32,10 @@ def _can_do(found: Any, level: Level) -> bool:
 
 def _about(found: Any) -> str:
     if isinstance(found, Preset):
-        return _about(found.whole) if found.whole else f"{found.encoder} + {found.readout}"
+        if found.whole:
+            return found.about or _about(found.whole)
+        is_plain = found.readout == "linear"  # then it is the encoder that makes the model
+        kind, name = (registry.encoders, found.encoder) if is_plain else (registry.readouts, found.readout)
+        return f"{found.encoder} + {found.readout}. {found.about or _about(kind.load(str(name)))}"
     sentence = (inspect.getdoc(found) or "").partition("\n")[0]
     return sentence + " Needs environments." * getattr(found, "needs_environments", False)

@@ -146,6 +146,7 @@ class Preset:
     settings: Mapping[str, Any] = field(default_factory=dict)
     by_level: Mapping[Level, Mapping[str, Any]] = field(default_factory=dict)
     by_dataset: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # tuned for that dataset
+    about: str = ""  # a sentence for `vecformer list`, where those of its parts do not say enough
 
     def readout_for(self, level: Level) -> str | None:
         return (level == "graph" and self.graph_readout) or self.readout

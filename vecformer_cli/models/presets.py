@@ -59,6 +59,7 @@ VECFORMER_GCN = replace(VECFORMER, encoder="gcn", by_dataset={**_TABLE_5, **TUNE
 _OF_THE_PAPER = ("codes", "tokens", "pretrain.epochs", "residual")
 VECFORMER_PAPER = replace(
     VECFORMER,
+    about="VecFormer as published, without our departures.",
     settings={
         **{"residual": True, "self_weight": False, "standardise": False, "encoder_skip": False},
         **{"structure_weighting": "uniform", "spread_weight": 0, "loss_share": 1},
@@ -74,7 +75,8 @@ GAT, GCN, GIN, MLP, SAGE = (
     Preset(name, "linear", "mean", by_dataset=TUNED[name]) for name in ("gat", "gcn", "gin", "mlp", "sage")
 )
 GCN_VIRTUAL, GIN_VIRTUAL = (
-    Preset(name, "linear", "mean", settings={"virtual_node": True}) for name in ("gcn", "gin")
+    Preset(name, "linear", "mean", settings={"virtual_node": True}, about="With a virtual node per graph.")
+    for name in ("gcn", "gin")
 )
 
 

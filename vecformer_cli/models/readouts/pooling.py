@@ -20,12 +20,18 @@ class _Pooled(LinearReadout):
 
 
 class Mean(_Pooled):
+    """A linear classifier on the mean of each graph's nodes."""
+
     pooling = "mean"
 
 
 class Sum(_Pooled):
+    """A linear classifier on the sum of each graph's nodes."""
+
     pooling = "sum"
 
 
 class Max(_Pooled):
+    """A linear classifier on the maximum over each graph's nodes."""
+
     pooling = "max"
