@@ -15,6 +15,7 @@ from conftest import PROGRAM, SMALL, contents, generated_arrays, history
 from safetensors.torch import load_file
 
 from vecformer_cli import experiments, registry
+from vecformer_cli.experiments.listing import describe
 
 
 def settings_of(run):
@@ -301,3 +302,14 @@ def test_a_gpu_past_the_last_is_refused(cli, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     assert "0 to 1" in cli.error("finetune", "--gpu", 2)
+
+
+@pytest.mark.parametrize("kind", ["models", "estimators", "encoders", "readouts"])
+def test_list_tells_its_entries_apart(kind):
+    sentences = [about for _, _, about in describe(registry.BY_KIND[kind])]
+    assert len(set(sentences)) == len(sentences)
+    assert all(about.endswith(".") and about != "Broken." for about in sentences)
+
+
+def test_list_models_points_to_the_estimators(cli):
+    assert "vecformer list estimators" in cli("list", "models").stderr

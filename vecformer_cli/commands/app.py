@@ -34,10 +34,8 @@ class _RegisteredCommands(TyperGroup):
         try:
             return _as_command(cmd_name, registry.commands.load(cmd_name))
         except registry.BrokenPluginError as error:
-            return _as_command(cmd_name, _failing_with(error), context_settings=_ANY_ARGUMENTS)
-
-
-_ANY_ARGUMENTS = {"ignore_unknown_options": True, "allow_extra_args": True}
+            any_arguments = {"ignore_unknown_options": True, "allow_extra_args": True}
+            return _as_command(cmd_name, _failing_with(error), context_settings=any_arguments)
 
 
 def _as_command(name: str, found: typer.Typer | Callable[..., Any], **options: Any) -> Any:
@@ -67,17 +65,16 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
+Version = Annotated[
+    bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+]
 app = typer.Typer(
     cls=_RegisteredCommands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
 )
 
 
 @app.callback()
-def _root(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
+def _root(_: Version = False) -> None:
     """Train and score graph transformers. To try it on the bundled example: vecformer finetune"""
 
 
@@ -100,11 +97,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             stream.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("vecformer_cli")
     logger.handlers, logger.propagate = [NoteHandler()], False
-    logger.setLevel(
-        logging.INFO
-        if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0"
-        else logging.ERROR
-    )
+    is_quiet = "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0"
+    logger.setLevel(logging.ERROR if is_quiet else logging.INFO)
     warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")  # PyG's import, on torch 2.14
     in_shell = IN_SHELL.set(True)
     try:

@@ -1,22 +1,17 @@
 """Results go to stdout. Progress, notes and errors go to stderr."""
 
-from __future__ import annotations
-
 import json
 import logging
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.segment import Segment
+from rich.text import Text
 
 from vecformer_cli.core import printable, shell_word
-from vecformer_cli.reports.scores import describe
-
-if TYPE_CHECKING:
-    from vecformer_cli.runs.results import Result
-
-QUIET_SECONDS = 30  # between progress lines in the log of many runs, each of which also gets a line
+from vecformer_cli.reports.scores import Part, result_parts, table
+from vecformer_cli.runs.results import Result
 
 
 class _Console(Console):
@@ -55,21 +50,25 @@ def print_json(content: dict[str, Any]) -> None:
         note(text)
 
 
+def print_outcome(content: dict[str, Any], as_json: bool, parts: Iterable[Part], place: str) -> None:
+    """The JSON, or else the parts and then the `place` of the output, unwrapped so that it can be copied."""
+    if as_json:
+        print_json(content)
+        return
+    for part in filter(None, parts):
+        stdout.print(Text(part) if isinstance(part, str) else table(*part))
+        stdout.line()
+    stdout.out(place, highlight=False)
+
+
 def print_file(summary: dict[str, Any], as_json: bool, text: str, next_command: str) -> None:
     """For a command that wrote the file `summary["out"]`. `next_command` may hold {out}."""
-    if as_json:
-        print_json(summary | {"out": str(summary["out"])})
-    else:
-        stdout.out(f"{text}\n\nFile: {summary['out']}", highlight=False)
-    note(f"Next: {next_command.replace('{out}', shell_word(summary['out']))}")
+    out = str(summary["out"])
+    print_outcome(summary | {"out": out}, as_json, [], f"{text}\n\nFile: {out}")
+    note(f"Next: {next_command.replace('{out}', shell_word(out))}")
 
 
-def print_result(result: Result, *, as_json: bool, next_command: str, per_class: bool = False) -> None:
+def print_result(result: Result, as_json: bool, next_command: str, *, per_class: bool = False) -> None:
     """`next_command` may hold {run}."""
-    if as_json:
-        print_json(result.as_json())
-    else:
-        for part in describe(result, per_class=per_class):
-            stdout.print(part)
-        stdout.out(f"\nRun: {result.run}", highlight=False)
+    print_outcome(result.as_json(), as_json, result_parts(result, per_class=per_class), f"Run: {result.run}")
     note(f"Next: {next_command.replace('{run}', shell_word(result.run))}")

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from vecformer_cli import experiments
 from vecformer_cli.commands.console import print_file
 from vecformer_cli.commands.options import DataFlags, ForceFile, OutFile, with_flags
 from vecformer_cli.core import shell_word
@@ -17,7 +18,6 @@ def embed(
     force: ForceFile = False,
 ) -> None:
     """Write a vector for every node or graph, as Parquet, CSV or .npy."""
-    from vecformer_cli import experiments
     from vecformer_cli.tables import write_table
     from vecformer_cli.training.folders import new_numbered
 

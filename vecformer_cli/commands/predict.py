@@ -1,22 +1,12 @@
-from pathlib import Path
-from typing import Annotated
-
-import typer
-
+from vecformer_cli import experiments
 from vecformer_cli.commands.console import print_file
-from vecformer_cli.commands.options import DataFlags, ForceFile, OutFile, with_flags
+from vecformer_cli.commands.options import DataFlags, FinetunedRun, ForceFile, OutFile, with_flags
 from vecformer_cli.core import shell_word
 
 
 @with_flags
-def predict(
-    flags: DataFlags,
-    run: Annotated[Path, typer.Argument(help="The folder that finetune named.")],
-    out: OutFile = None,
-    force: ForceFile = False,
-) -> None:
+def predict(flags: DataFlags, run: FinetunedRun, out: OutFile = None, force: ForceFile = False) -> None:
     """Write a prediction for every node or graph, of the run's own data or of new data."""
-    from vecformer_cli import experiments
     from vecformer_cli.tables import write_table
     from vecformer_cli.training.folders import new_numbered
 

@@ -20,34 +20,25 @@ _SPREAD = (
 
 def attention_section(runs: Mapping[str, Sequence[Trace]], where: str = "") -> Section:
     """Of those models that attend globally."""
-    described = {
-        name: [trace.attention for trace in traces if trace.attention] for name, traces in runs.items()
-    }
-    described = {name: attentions for name, attentions in described.items() if attentions}
-    spreads = {name: _means([each.spreads for each in attentions]) for name, attentions in described.items()}
-    scores = {name: _scores(runs[name], list(spreads[name])) for name in described}
-    rows: list[list[str]] = []
-    plots: list[Plot] = []
-    for name, (first, *_) in described.items():
+    spreads, scores, rows, plots = {}, {}, [], list[Plot]()
+    for name, traces in runs.items():
+        if not (attentions := [trace.attention for trace in traces if trace.attention]):
+            continue
+        first, metric = attentions[0], traces[0].result.metric
+        spreads[name] = {
+            split: mean(each.spreads.get(split, np.nan) for each in attentions) for split in first.spreads
+        }
+        scores[name] = {split: mean(_score(trace, split) for trace in traces) for split in first.spreads}
         for split, spread in spreads[name].items():
-            figures = (
-                f"{first.keys:,}",
-                f"{spread / first.keys:.2g}",
-                f"{spread:.3f}",
-                f"{scores[name][split]:.4f}",
-            )
-            rows.append([name, split, *figures])
-        plots += _map(name, first, runs[name][0].outputs)
+            figures = f"{spread / first.keys:.2g}", f"{spread:.3f}", f"{scores[name][split]:.4f}"
+            rows.append([name, split, f"{first.keys:,}", *figures])
+        plots += _map(name, first, traces[0].outputs)
     if not rows:
         return Section("")
-    metric = runs[next(iter(described))][0].result.metric
-    if len(described) > 1:
-        plots[:0] = [
-            Plot(
-                bar_plot(spreads, "spread of attention"), "The spread of attention, as a mean over the seeds."
-            ),
-            Plot(bar_plot(scores, metric), "The scores of the same runs."),
-        ]
+    if len(spreads) > 1:
+        caption = "The spread of attention, as a mean over the seeds."
+        by_spread = Plot(bar_plot(spreads, "spread of attention"), caption)
+        plots = [by_spread, Plot(bar_plot(scores, metric), "The scores of the same runs."), *plots]
     header = ("model", "split", "keys", "deviation", "spread", metric)
     notes = [
         f"{name} attends to all keys alike, so its attention adds only a constant. Where labels give it "
@@ -58,18 +49,8 @@ def attention_section(runs: Mapping[str, Sequence[Trace]], where: str = "") -> S
     return Section(f"Attention{where}", [_SPREAD, *notes], [(header, rows)], plots)
 
 
-def _means(by_seed: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    return {split: mean(each.get(split, np.nan) for each in by_seed) for split in by_seed[0]}
-
-
-def _scores(traces: Sequence[Trace], splits: Sequence[str]) -> dict[str, float]:
-    results = (trace.result for trace in traces)
-    return _means(
-        [
-            {split: each.metrics.get(split, {}).get(each.metric, np.nan) for split in splits}
-            for each in results
-        ]
-    )
+def _score(trace: Trace, split: str) -> float:
+    return trace.result.metrics.get(split, {}).get(trace.result.metric, np.nan)
 
 
 def _map(model: str, attention: Attention, class_names: Sequence[str]) -> Iterator[Plot]:

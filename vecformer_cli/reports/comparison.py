@@ -1,21 +1,17 @@
-"""A comparison as columns of plain text, which the terminal, the page and the exports all show."""
+"""A comparison as tables of plain text, which the terminal, the page and the exports all show."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from rich.console import RenderableType
-from rich.text import Text
-
 from vecformer_cli.core import one_line
-from vecformer_cli.reports.scores import metric_label, paragraphs, table
+from vecformer_cli.reports.scores import Cells, Part, metric_label
 from vecformer_cli.runs.notes import form_for
 from vecformer_cli.runs.results import Comparison, Entry
 from vecformer_cli.settings.budget import spell_budget
 
-Columns = dict[str, list[str]]
+Columns = dict[str, Callable[[Entry], str]]  # by title, what makes an entry's cell
 
 MISSING = "-"
 
@@ -29,7 +25,7 @@ def _score(entry: Entry) -> str:
     return shown(entry.mean) + ("" if entry.std is None else f" ± {entry.std:{form_for(entry.mean)}}")
 
 
-def _difference(entry: Entry) -> str:
+def _gap(entry: Entry) -> str:
     if entry.leader:
         return "leader"
     form = f"+{form_for(entry.mean)}"
@@ -38,62 +34,45 @@ def _difference(entry: Entry) -> str:
 
 
 def _input_share(entry: Entry) -> str:
-    return shown(
-        entry.input_params / entry.params if entry.params and entry.input_params is not None else None, ".0%"
-    )
+    share = entry.input_params / entry.params if entry.params and entry.input_params is not None else None
+    return shown(share, ".0%")
 
 
-def _columns(comparison: Comparison, cells: Mapping[str, Callable[[Entry], str]]) -> Columns:
-    names: dict[str, Callable[[Entry], str]] = {"model": lambda entry: entry.name}
-    if len({entry.budget for entry in comparison.models}) > 1:
-        names["budget"] = lambda entry: spell_budget(entry.budget) if entry.budget else "own"
-    return {title: list(map(cell, comparison.entries)) for title, cell in {**names, **cells}.items()}
+def _held_out(split: str, entry: Entry) -> str:
+    return shown(entry.held_out.get(split))
+
+
+_SIZES: Columns = {
+    "params": lambda entry: shown(entry.params, ","),
+    "width×layers": lambda entry: entry.shape or MISSING,
+    "input layer": _input_share,
+}
+_COSTS: Columns = {
+    "s/epoch": lambda entry: shown(entry.seconds_per_epoch, ".3f"),
+    "s/run": lambda entry: shown(entry.seconds, ".1f"),
+    "MB": lambda entry: shown(entry.memory_mb, ","),
+}
 
 
 def held_out_splits(comparison: Comparison) -> list[str]:
     return list(dict.fromkeys(split for entry in comparison.models for split in entry.held_out))
 
 
-def size_columns(comparison: Comparison) -> Columns:
-    return _columns(
-        comparison,
-        {
-            "params": lambda entry: shown(entry.params, ","),
-            "width×layers": lambda entry: entry.shape or MISSING,
-            "input layer": _input_share,
-        },
-    )
+def _scores(comparison: Comparison) -> Columns:
+    further = {split: partial(_held_out, split) for split in held_out_splits(comparison)}
+    return {"valid": lambda entry: shown(entry.valid), "test": _score, "difference [95%]": _gap, **further}
 
 
-def score_columns(comparison: Comparison) -> Columns:
-    cells = {
-        "valid": lambda entry: shown(entry.valid),
-        "test": _score,
-        "difference [95%]": _difference,
-    }
-    return _columns(comparison, cells) | {
-        split: [shown(entry.held_out.get(split)) for entry in comparison.entries]
-        for split in held_out_splits(comparison)
-    }
+def _cells(comparison: Comparison, columns: Columns) -> Cells:
+    names: Columns = {"model": lambda entry: entry.name}
+    if len({entry.budget for entry in comparison.models}) > 1:
+        names["budget"] = lambda entry: spell_budget(entry.budget) if entry.budget else "own"
+    columns = names | columns
+    return list(columns), [[cell(entry) for cell in columns.values()] for entry in comparison.entries]
 
 
-def cost_columns(comparison: Comparison) -> Columns:
-    return _columns(
-        comparison,
-        {
-            "s/epoch": lambda entry: shown(entry.seconds_per_epoch, ".3f"),
-            "s/run": lambda entry: shown(entry.seconds, ".1f"),
-            "MB": lambda entry: shown(entry.memory_mb, ","),
-        },
-    )
-
-
-def all_columns(comparison: Comparison) -> Columns:
-    return size_columns(comparison) | score_columns(comparison) | cost_columns(comparison)
-
-
-def rows(columns: Columns) -> list[tuple[str, ...]]:
-    return list(zip(*columns.values(), strict=True))
+def all_cells(comparison: Comparison) -> Cells:
+    return _cells(comparison, _SIZES | _scores(comparison) | _COSTS)
 
 
 def title(comparison: Comparison) -> str:
@@ -109,12 +88,9 @@ def remarks(comparison: Comparison) -> list[str]:
     return [comparison.method, *failures, *comparison.notes]
 
 
-def describe_comparison(comparison: Comparison) -> Iterator[RenderableType]:
+def comparison_parts(comparison: Comparison) -> list[Part]:
     """Two tables, so that each fits a narrow terminal."""
-    yield Text(title(comparison))
     models = [entry for entry in comparison.models if not entry.is_rule]
     trained = replace(comparison, models=models, baselines=[])
-    for columns in (size_columns(trained) | cost_columns(trained), score_columns(comparison)):
-        yield Text()
-        yield table(columns, rows(columns))
-    yield from paragraphs([*remarks(comparison), comparison.verdict])
+    tables = _cells(trained, _SIZES | _COSTS), _cells(comparison, _scores(comparison))
+    return [title(comparison), *tables, *remarks(comparison), comparison.verdict]

@@ -16,19 +16,13 @@ def _curve(label: str, history: Sequence[Mapping[str, Any]], key: str) -> Line:
 
 def training_plots(runs: Mapping[str, Sequence[Trace]], names: Sequence[str]) -> Iterator[Plot]:
     """The last stage's curves, a line per run, and the smoothing by layer, a line per model."""
-    histories = [
-        (name, history)
-        for name, traces in runs.items()
-        for trace in traces
-        if (history := trace.last_history)
-    ]
+    histories = [(name, each.last_history) for name in runs for each in runs[name] if each.last_history]
     for key in dict.fromkeys(key for _, history in histories for key in history[0]):
         if key == "loss" or key.startswith("valid_"):
             lines = [_curve(name, history, key) for name, history in histories]
             what = "training loss" if key == "loss" else key.replace("valid_", "validation ")
-            yield Plot(
-                line_plot(lines, names, "epoch", what), f"The {what} in the last stage, one line per run."
-            )
+            caption = f"The {what} in the last stage, one line per run."
+            yield Plot(line_plot(lines, names, "epoch", what), caption)
     lines = []
     for name, traces in runs.items():
         depths = zip(*(trace.result.smoothing for trace in traces), strict=False)  # tuning may vary them
@@ -44,9 +38,7 @@ def training_plots(runs: Mapping[str, Sequence[Trace]], names: Sequence[str]) ->
 def stage_plots(stage: str, history: Sequence[Mapping[str, Any]]) -> Iterator[Plot]:
     """What an objective logs besides its total: for stage 1, each loss and the codes in use."""
     for ending, what in (("_loss", "loss"), ("_codes_used", "codes in use")):
-        keys = {
-            key.removesuffix(ending): key for record in history[:1] for key in record if key.endswith(ending)
-        }
-        if keys:
-            lines = [_curve(label, history, key) for label, key in keys.items()]
-            yield Plot(line_plot(lines, list(keys), "epoch", what), f"The {stage} stage: {what}.")
+        if keys := [key for record in history[:1] for key in record if key.endswith(ending)]:
+            lines = [_curve(key.removesuffix(ending), history, key) for key in keys]
+            labels = [line.label for line in lines]
+            yield Plot(line_plot(lines, labels, "epoch", what), f"The {stage} stage: {what}.")

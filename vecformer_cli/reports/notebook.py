@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from html import escape
 
-from vecformer_cli.reports import comparison as tables
-from vecformer_cli.reports.scores import Cells, result_tables, summary_lines, tuning_cells
+from vecformer_cli.reports.comparison import all_cells, remarks, title
+from vecformer_cli.reports.scores import Part, result_tables, summary_lines, tuning_cells
 from vecformer_cli.runs.results import Comparison, Result, Tuning
 
 
-def _html(*parts: str | Cells) -> str:
+def _html(*parts: Part) -> str:
     def row(tag: str, cells: Iterable[str]) -> str:
         return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
 
@@ -22,15 +22,12 @@ def _html(*parts: str | Cells) -> str:
 
 
 def of_result(result: Result) -> str:
-    return _html(
-        *summary_lines(result), *result_tables(result, per_class=False), *result.notes, result.verdict
-    )
+    tables = result_tables(result, per_class=False)
+    return _html(*summary_lines(result), *tables, *result.notes, result.verdict)
 
 
 def of_comparison(comparison: Comparison) -> str:
-    columns = tables.all_columns(comparison)
-    cells = list(columns), list(map(list, tables.rows(columns)))
-    return _html(tables.title(comparison), cells, *tables.remarks(comparison), comparison.verdict)
+    return _html(title(comparison), all_cells(comparison), *remarks(comparison), comparison.verdict)
 
 
 def of_tuning(tuning: Tuning) -> str:

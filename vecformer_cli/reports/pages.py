@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from vecformer_cli.core import some_of
-from vecformer_cli.reports import comparison as tables
 from vecformer_cli.reports.attention import attention_section
+from vecformer_cli.reports.comparison import all_cells, remarks, shown, title
 from vecformer_cli.reports.curves import stage_plots, training_plots
 from vecformer_cli.reports.layout import Plot, Section, render
 from vecformer_cli.reports.plots import Line, line_plot
@@ -18,18 +18,11 @@ from vecformer_cli.settings.budget import spell_budget
 def run_page(trace: Trace) -> str:
     result = trace.result
     lead, *stages = summary_lines(result)
-    values = [
-        (f"{section}.{key}", str(value))
-        for section, options in trace.settings.items()
-        for key, value in options.items()
-    ]
+    values = [(f"{part}.{key}", str(own[key])) for part, own in trace.settings.items() for key in own]
+    notes = [*filter(None, [result.verdict]), *result.notes, *stages]
     early = [plot for stage, history in trace.histories.items() for plot in stage_plots(stage, history)]
     sections = [
-        Section(
-            "Scores",
-            [*filter(None, [result.verdict]), *result.notes, *stages],
-            list(result_tables(result, per_class=True)),
-        ),
+        Section("Scores", notes, list(result_tables(result, per_class=True))),
         Section("Training", plots=[*early, *training_plots({result.model: [trace]}, [result.model])]),
         attention_section({result.model: [trace]}),
         Section("Settings", tables=[(("setting", "value"), values)]),
@@ -39,35 +32,24 @@ def run_page(trace: Trace) -> str:
 
 def comparison_page(comparison: Comparison, traces: Mapping[str, Trace]) -> str:
     """`traces` has each run by its folder's name."""
-    columns, finished = tables.all_columns(comparison), [entry for entry in comparison.models if entry.runs]
+    finished = [entry for entry in comparison.models if entry.runs]
     names = list(dict.fromkeys(entry.name for entry in finished))
     by_size = []
     for name in names:
-        points = sorted(
-            (entry.params, entry.mean, entry.std or 0) for entry in finished if entry.name == name
-        )
+        points = sorted((each.params, each.mean, each.std or 0) for each in finished if each.name == name)
         by_size.append(Line(name, *zip(*points, strict=True)))
-    sizes = line_plot(
-        by_size,
-        names,
-        "parameters",
-        f"test {metric_label(comparison.metric, comparison.positive)}",
-        sizes=True,
-    )
+    metric = metric_label(comparison.metric, comparison.positive)
+    sizes = line_plot(by_size, names, "parameters", f"test {metric}", sizes=True)
     sections = [
-        Section("Results", tables.remarks(comparison), [(columns, tables.rows(columns))]),
+        Section("Results", remarks(comparison), [all_cells(comparison)]),
         Section("Score against size", plots=[Plot(sizes, "Mean and standard deviation over the seeds.")]),
     ]
     for budget in dict.fromkeys(entry.budget for entry in finished):
-        runs = {
-            entry.name: [traces[run] for run in entry.runs] for entry in finished if entry.budget == budget
-        }
+        runs = {each.name: [traces[run] for run in each.runs] for each in finished if each.budget == budget}
         size = f" at {spell_budget(budget)} parameters" if budget else ""
-        sections += [
-            Section(f"Training{size}", plots=list(training_plots(runs, names))),
-            attention_section(runs, size),
-        ]
-    return render(tables.title(comparison), comparison.verdict, sections)
+        sections.append(Section(f"Training{size}", plots=list(training_plots(runs, names))))
+        sections.append(attention_section(runs, size))
+    return render(title(comparison), comparison.verdict, sections)
 
 
 def folder_page(name: str, traces: Mapping[str, Trace], left_out: Sequence[str]) -> str:
@@ -83,7 +65,7 @@ def folder_page(name: str, traces: Mapping[str, Trace], left_out: Sequence[str])
         scores = (result.metrics.get(split, {}).get(result.metric) for split in splits)
         data = Path(result.dataset).name + (f", fold {result.fold} of {result.folds}" if result.folds else "")
         metric = metric_label(result.metric, result.positive) or "-"
-        rows.append([folder, result.model, data, f"{result.params:,}", metric, *map(tables.shown, scores)])
+        rows.append([folder, result.model, data, f"{result.params:,}", metric, *map(shown, scores)])
     header = ("run", "model", "dataset", "params", "metric", *splits)
     if cut_short := [folder for folder, trace in traces.items() if trace.result.still_improving]:
         left_out = [*left_out, f"Still improving at their epoch limit: {some_of(cut_short)}."]

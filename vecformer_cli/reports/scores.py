@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from rich import box
-from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -12,18 +11,15 @@ from vecformer_cli.runs.notes import figure
 from vecformer_cli.runs.results import Result, Tuning
 
 Cells = tuple[list[str], list[list[str]]]  # header, rows
+Part = str | Cells  # a paragraph or a table
 
 
 def table(header: Iterable[str], rows: Iterable[Iterable[str]], *, numbers: bool = True) -> Table:
     """The first column names the rows."""
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, title in enumerate(map(one_line, header)):
-        # A long title may break at its underscores.
-        result.add_column(
-            Text(title.replace("_", "_\n", 1) if len(title) > 15 else title),
-            justify="right" if index and numbers else "left",
-            overflow="fold",
-        )
+        text = Text(title.replace("_", "_\n", 1) if len(title) > 15 else title)  # break a long one
+        result.add_column(text, justify="right" if index and numbers else "left", overflow="fold")
     for row in rows:
         result.add_row(*(Text(one_line(cell)) for cell in row))
     return result
@@ -31,9 +27,8 @@ def table(header: Iterable[str], rows: Iterable[Iterable[str]], *, numbers: bool
 
 def score_cells(title: str, scores: Mapping[str, Mapping[str, float | None]]) -> Cells:
     columns = list(dict.fromkeys(name for row in scores.values() for name in row))
-    return [title, *columns], [
-        [name, *(_number(row.get(column)) for column in columns)] for name, row in scores.items()
-    ]
+    rows = [[name, *(_number(row.get(column)) for column in columns)] for name, row in scores.items()]
+    return [title, *columns], rows
 
 
 def _number(value: float | None) -> str:
@@ -52,10 +47,8 @@ def summary_lines(result: Result) -> Iterator[str]:
     fold = f", fold {result.fold} of {result.folds}" if result.folds else ""
     yield f"{result.model} on {one_line(result.dataset)}{fold}, {result.params:,} parameters"
     for name, stage in result.stages.items():
-        yield (
-            f"{name}: {stage['epochs']} epochs of {stage['seconds_per_epoch']:.3f} s, "
-            f"keeping epoch {stage['best_epoch']}"
-        )
+        epochs = f"{stage['epochs']} epochs of {stage['seconds_per_epoch']:.3f} s"
+        yield f"{name}: {epochs}, keeping epoch {stage['best_epoch']}"
     if result.rows:
         yield f"Rows scored: {', '.join(f'{count:,} in {split}' for split, count in result.rows.items())}"
     if any(split.endswith("-unseen") for split in result.metrics):
@@ -74,40 +67,25 @@ def result_tables(result: Result, *, per_class: bool) -> Iterator[Cells]:
     for split, scores in result.per_class.items():
         if per_class and split != "valid":
             absent = dict.fromkeys(("recall", "f1"))  # not 0, which would read as a class that was missed
-            yield score_cells(
-                f"{split}: class",
-                {name: own if own["support"] else {**own, **absent} for name, own in scores.items()},
-            )
+            by_class = {name: row if row["support"] else {**row, **absent} for name, row in scores.items()}
+            yield score_cells(f"{split}: class", by_class)
 
 
-def describe(result: Result, *, per_class: bool = False) -> Iterator[RenderableType]:
-    yield from map(Text, summary_lines(result))
-    for cells in result_tables(result, per_class=per_class):
-        yield Text()
-        yield table(*cells)
-    yield from paragraphs([*result.notes, result.verdict])
-
-
-def paragraphs(texts: Iterable[str]) -> Iterator[Text]:
-    return (Text(f"\n{text}") for text in texts if text)
+def result_parts(result: Result, *, per_class: bool) -> list[Part]:
+    tables = result_tables(result, per_class=per_class)
+    return ["\n".join(summary_lines(result)), *tables, *result.notes, result.verdict]
 
 
 def tuning_cells(tuning: Tuning) -> Cells:
-    names = list(dict.fromkeys(name for trial in tuning.trials for name in trial["settings"]))
-    return ["trial", "valid", *names], [
-        [
-            f"{trial['number']} {trial['state']}".removesuffix(" complete"),
-            _number(trial["valid"]),
-            *(str(trial["settings"].get(name, "default")) for name in names),
-        ]
-        for trial in tuning.trials
-    ]
+    names, rows = list(dict.fromkeys(name for trial in tuning.trials for name in trial["settings"])), []
+    for trial in tuning.trials:
+        label = f"{trial['number']} {trial['state']}".removesuffix(" complete")
+        values = (str(trial["settings"].get(name, "default")) for name in names)
+        rows.append([label, _number(trial["valid"]), *values])
+    return ["trial", "valid", *names], rows
 
 
-def describe_tuning(tuning: Tuning) -> Iterator[RenderableType]:
-    yield table(*tuning_cells(tuning))
-    yield Text(
-        f"\nThe best validation {metric_label(tuning.metric, tuning.positive)} is {figure(tuning.valid)}. "
-        "Being the best of several, it is too good: finetune gives the test score."
-    )
-    yield from paragraphs(tuning.notes)
+def tuning_parts(tuning: Tuning) -> list[Part]:
+    best = f"The best validation {metric_label(tuning.metric, tuning.positive)} is {figure(tuning.valid)}."
+    caution = "Being the best of several, it is too good: finetune gives the test score."
+    return [tuning_cells(tuning), f"{best} {caution}", *tuning.notes]

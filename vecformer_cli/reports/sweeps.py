@@ -5,6 +5,7 @@ For `codes` and `tokens`, those are figures 5 and 6 of the VecFormer paper.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 from statistics import mean, stdev
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from vecformer_cli.reports.scores import metric_label
 from vecformer_cli.runs.results import Trace
 
 Numbers = tuple[float, ...]
+ByName = dict[str, dict[str, Any]]  # settings by name and then by section
 _NO_DIFFERENCE = ("seed", "tensorboard")
 
 
@@ -30,9 +32,9 @@ class Series(NamedTuple):
         return next(iter(self.runs.values()))[0]
 
 
-def _by_name(trace: Trace) -> dict[str, dict[str, Any]]:
-    """By name and then by section, as one flag such as --dropout sets several sections."""
-    values: dict[str, dict[str, Any]] = defaultdict(dict, command={"": trace.result.is_only_pretrained})
+def _by_name(trace: Trace) -> ByName:
+    """One flag, such as --dropout, may set several sections."""
+    values: ByName = defaultdict(dict, command={"": trace.result.is_only_pretrained})
     for section, options in trace.settings.items():
         for name in options.keys() - set(_NO_DIFFERENCE):
             values[name][section] = options[name]
@@ -52,40 +54,29 @@ def _numbers(values: Sequence[Any]) -> Numbers | None:
 
 
 def find_series(traces: Sequence[Trace], name: str) -> list[Series]:
-    groups: dict[str, list[tuple[Trace, dict[str, dict[str, Any]]]]] = defaultdict(list)
+    groups: dict[str, list[tuple[Trace, ByName]]] = defaultdict(list)
     for trace in traces:
         if name in (settings := _by_name(trace)):
-            groups[str(sorted(item for item in settings.items() if item[0] != name))].append(
-                (trace, settings)
-            )
+            others = sorted(item for item in settings.items() if item[0] != name)
+            groups[str(others)].append((trace, settings))
     found = []
     for members in groups.values():
-        first = members[0][1]
-        varied = [
-            part
-            for part in first[name]
-            if any(each[name].get(part) != first[name][part] for _, each in members)
-        ]
+        values = [settings[name] for _, settings in members]
+        varied = [part for part in values[0] if any(each.get(part) != values[0][part] for each in values)]
         runs = defaultdict(list)
         for trace, settings in members:
             if numbers := _numbers([settings[name].get(part) for part in varied]):
                 runs[numbers].append(trace)
         if len(runs) > 1:
-            found.append((dict(sorted(runs.items())), first))
+            found.append((dict(sorted(runs.items())), members[0][1]))
     return [Series(_label(runs, own, [other for _, other in found], name), runs) for runs, own in found]
 
 
-def _label(
-    runs: Mapping[Numbers, list[Trace]],
-    own: Mapping[str, Any],
-    everyones: Sequence[Mapping[str, Any]],
-    varied: str,
-) -> str:
+def _label(runs: Mapping[Numbers, list[Trace]], own: ByName, everyones: list[ByName], varied: str) -> str:
     """The model and the data, and whatever else tells this series from others of those."""
     result = next(iter(runs.values()))[0].result
-    alike = [
-        each for each in everyones if all(each[key] == own[key] for key in ("model", "dataset", "command"))
-    ]
+    basics = itemgetter("model", "dataset", "command")
+    alike = [each for each in everyones if basics(each) == basics(own)]
     parts = [f"{result.model} on {Path(result.dataset).name}"]
     for name, values in sorted(own.items()):
         differing = (
@@ -114,17 +105,11 @@ def sweep_sections(traces: Sequence[Trace]) -> Iterator[Section]:
 
 
 def _line(label: str, series: Series, values: list[Numbers], split: str, figure: str) -> Line:
-    points = [
-        (values.index(value), mean(scores), stdev(scores) if len(scores) > 1 else 0)
-        for value, traces in series.runs.items()
-        if (
-            scores := [
-                score
-                for each in traces
-                if (score := each.result.metrics.get(split, {}).get(figure)) is not None
-            ]
-        )
-    ]
+    points = []
+    for value, traces in series.runs.items():
+        found = (trace.result.metrics.get(split, {}).get(figure) for trace in traces)
+        if scores := [score for score in found if score is not None]:
+            points.append((values.index(value), mean(scores), stdev(scores) if len(scores) > 1 else 0))
     return Line(label, *zip(*points, strict=True)) if points else Line(label, (), ())
 
 

@@ -1,28 +1,26 @@
 """Training progress: a live bar in a terminal, plain lines in a log."""
 
-from __future__ import annotations
-
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
+from vecformer_cli.commands.console import note, stderr
 from vecformer_cli.core import Stage
+from vecformer_cli.settings.request import OnEpoch
 
 LINE_EVERY = 10  # epochs
 LONGEST_SILENCE = 30  # seconds
-
-Record = Mapping[str, Any]
+QUIET_SECONDS = 30  # between lines in the log of many runs, each of which also gets a line
 
 
 @contextmanager
-def show_progress(console: Console, quiet_seconds: float = 0) -> Iterator[Callable[[Record, Stage], None]]:
+def show_progress(quiet_seconds: float = 0) -> Iterator[OnEpoch]:
     """Yields the function to call after each epoch. In a log, lines are at least `quiet_seconds` apart."""
-    if not console.is_terminal:
-        yield _line_printer(console, quiet_seconds)
+    if not stderr.is_terminal:
+        yield _line_printer(quiet_seconds)
         return
     bars: dict[str, TaskID] = {}
     columns = (
@@ -32,9 +30,9 @@ def show_progress(console: Console, quiet_seconds: float = 0) -> Iterator[Callab
         TimeElapsedColumn(),
         TextColumn("{task.fields[status]}", markup=False),
     )
-    with Progress(*columns, console=console, refresh_per_second=4) as progress:
+    with Progress(*columns, console=stderr, refresh_per_second=4) as progress:
 
-        def update(record: Record, stage: Stage) -> None:
+        def update(record: Mapping[str, Any], stage: Stage) -> None:
             name = record["stage"]
             if name not in bars:
                 bars[name] = progress.add_task(name, total=stage.epochs, status="")
@@ -46,21 +44,19 @@ def show_progress(console: Console, quiet_seconds: float = 0) -> Iterator[Callab
         yield update
 
 
-def _line_printer(console: Console, quiet_seconds: float) -> Callable[[Record, Stage], None]:
+def _line_printer(quiet_seconds: float) -> OnEpoch:
     last = time.monotonic()
 
-    def print_line(record: Record, stage: Stage) -> None:
+    def print_line(record: Mapping[str, Any], stage: Stage) -> None:
         nonlocal last
-        epoch = record["epoch"]
-        is_due = (
-            epoch in (1, stage.epochs) or epoch % LINE_EVERY == 0 or time.monotonic() - last > LONGEST_SILENCE
-        )
-        if is_due and time.monotonic() - last >= quiet_seconds:
-            console.out(f"{record['stage']} {epoch}/{stage.epochs}  {_describe(record)}", highlight=False)
+        epoch, silence = record["epoch"], time.monotonic() - last
+        is_due = epoch in (1, stage.epochs) or epoch % LINE_EVERY == 0 or silence > LONGEST_SILENCE
+        if is_due and silence >= quiet_seconds:
+            note(f"{record['stage']} {epoch}/{stage.epochs}  {_describe(record)}")
             last = time.monotonic()
 
     return print_line
 
 
-def _describe(record: Record) -> str:
+def _describe(record: Mapping[str, Any]) -> str:
     return "  ".join(f"{name} {value:.4g}" for name, value in record.items() if isinstance(value, float))
