@@ -140,3 +140,9 @@ def test_tu_node_numbers_that_restart_are_refused(cli):
     starts = np.searchsorted(files["graph_indicator"], files["graph_indicator"])
     restarted = files | {"A": files["A"] - starts[files["A"] - 1]}
     assert "restart in each graph" in cli.error("finetune", "--dataset", write_tu("bad", restarted))
+
+
+def test_a_column_named_0_is_checked_like_any_other():
+    table = read_table(pd.DataFrame({"0": np.ones(ROWS), "1": np.arange(ROWS) % 2}))
+    with pytest.raises(VecformerError, match="'0' has one value only"):
+        read_labels(table, ["0", "1"], LabelOptions(), None)

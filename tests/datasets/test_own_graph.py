@@ -12,13 +12,15 @@ from conftest import settings_with
 from customers import QUICK, TABLES, generated_customers, read, write
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.preprocessing import QuantileTransformer
 from torch.testing import assert_close
 
 from vecformer_cli.core import Task, VecformerError
 from vecformer_cli.datasets.splits import choose_split
+from vecformer_cli.datasets.tabular.columns import QUANTILES, Quantity
 from vecformer_cli.datasets.tabular.splits import stratified
 from vecformer_cli.estimators import memory
-from vecformer_cli.runs.setup import load_dataset
+from vecformer_cli.runs.setup import encode, load_dataset
 
 NODES, EDGES = generated_customers()
 ONE_EPOCH = (*QUICK, "--epochs", 1)
@@ -357,3 +359,25 @@ def test_words_that_stand_for_a_blank():
 def test_ids_in_an_index_without_a_name(tmp_path):
     NODES.set_index("id").rename_axis(None).to_csv(tmp_path / "nodes.csv")
     assert_same_graph(loaded(tmp_path / "nodes.csv"), loaded())
+
+
+def test_a_training_reads_each_column_once_and_keeps_no_copy(monkeypatch):
+    names, read_cells = [], Quantity.read
+    monkeypatch.setattr(Quantity, "read", lambda own, *rest: names.append(own.name) or read_cells(own, *rest))
+    settings = settings_with(nodes=NODES, edges=EDGES, label="churned")
+    encode(settings, dataset := load_dataset(settings, None))
+    assert len(names) == len(set(names)) > 0 and dataset.fitted_features.kept is None
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_ranks_are_those_of_scikit_learn(sign):
+    values = sign * 0.1 * np.random.default_rng(0).geometric(0.5, 500) ** 3
+    column = Quantity(name="x", kind="number").fit(values)
+    later = np.r_[values, values + 0.01, -1e9, 1e9, np.nan]
+    reference = QuantileTransformer(n_quantiles=QUANTILES).fit(np.array(column.quantiles)[:, None])
+    np.testing.assert_array_equal(column._ranked(later), reference.transform(later[:, None])[:, 0])
+
+
+def test_a_column_named_like_a_shift_may_be_a_category():
+    nodes = NODES.assign(degree=np.arange(len(NODES)) % 3)
+    assert ("'degree'", 3) in loaded(nodes, split="degree", categorical="degree")[2].columns

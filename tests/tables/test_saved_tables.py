@@ -80,7 +80,8 @@ def cells(table):
 
 
 def fitted(table, name):
-    return fit_column(table, table.place(name), is_category=False, dates=None)
+    found = fit_column(table, table.place(name), is_category=False, dates=None)
+    return found if isinstance(found, str) else found[0]
 
 
 def grouped(numbers, mark):
@@ -130,8 +131,9 @@ def test_thousands_in_weights_frames_workbooks_and_some_rows():
 def test_columns_of_older_runs_encode_as_they_did():
     Path("t.tsv").write_text("calls\tfee\tfirm\n1.567\t0,5\tacme inc.\n")
     table = read_table("t.tsv")
-    assert Quantity(name="calls", kind="number", thousands=None).values(table, 0).tolist() == [1.567]
-    assert Category(name="firm", categories=["acme inc."], rare=[]).encode(table, 2).toarray() == 1
+    assert Quantity(name="calls", kind="number", thousands=None).read(table, 0).tolist() == [1.567]
+    firm = Category(name="firm", categories=["acme inc."], rare=[])
+    assert firm.encode(firm.read(table, 2)).toarray() == 1
 
 
 @settings(derandomize=True, max_examples=40)
@@ -189,7 +191,8 @@ def test_a_vector_in_one_cell_is_its_numbers(spell):
     frame.to_parquet("t.parquet")
     expected = (VECTORS[1:] - VECTORS[1:].mean(0)) / VECTORS[1:].std(0)
     for table in map(read_table, (frame, "t.parquet", saved(frame))):
-        encoded = fitted(table, "vector").encode(table, 5)
+        vector = fitted(table, "vector")
+        encoded = vector.encode(vector.read(table, 5))
         assert_allclose(encoded[1:, :12], expected, atol=1e-5)
         assert encoded[0].tolist() == [0] * 12 + [1]
 
@@ -254,7 +257,7 @@ def test_a_matrix_of_weights_and_matrices_in_doubt():
     for nodes, edges, says in (
         (NODES, dense, "add weight='weight'"),
         (NODES, MATRIX[:, :30], "Make it square"),
-        (NODES[::-1], MATRIX, "feature_rows=id"),
+        (NODES[::-1], MATRIX, "feature_rows='id'"),
     ):
         with pytest.raises(VecformerError, match=says):
             graph(nodes, edges)

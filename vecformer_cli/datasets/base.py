@@ -209,6 +209,5 @@ def find_loader(name: str) -> type[Loader]:
             continue
         if opener.claims(Path(name)):
             return opener
-    raise VecformerError(
-        f"Cannot open {name} as a dataset. The kinds of path known: {', '.join(registry.openers.names())}."
-    )
+    kinds = ", ".join(registry.openers.names())
+    raise VecformerError(f"Cannot open {name} as a dataset. The kinds of path known: {kinds}.")

@@ -17,11 +17,8 @@ def profile_of(graph: Graph) -> Tensor:
     """The count, mean and deviation of each feature, and last of the log degree."""
     x, degree = graph.x, graph.edge_index[1].bincount(minlength=len(graph.x)).double().log1p()
     if x.is_sparse_csr:
-        mean, squares = (
-            torch.zeros(x.shape[1]).double().index_add_(0, x.col_indices(), x.values().double() ** power)
-            / len(x)
-            for power in (1, 2)
-        )
+        zeros, values = torch.zeros(x.shape[1]).double(), x.values().double()
+        mean, squares = (zeros.index_add(0, x.col_indices(), values**power) / len(x) for power in (1, 2))
         deviation = (squares - mean**2).clamp(min=0).sqrt()
     else:
         deviation, mean = torch.std_mean(x, 0, correction=0)
@@ -36,13 +33,10 @@ def describe_drift(before: Tensor, now: Tensor, columns: Sequence[tuple[str, int
     pooled = deviations.square().mean(0).sqrt().clamp(min=1e-6) + 1e-5 * means.abs().amax(0)
     shift = (means[1] - means[0]).abs() / pooled
     has_moved = (shift > LEAST_SHIFT) & (shift > LEAST_Z * counts.reciprocal().sum(0).sqrt())
-    names, lengths = zip(
-        *(columns or [("the features", len(shift) - 1)]), ("the nodes' degrees", 1), strict=True
-    )
-    return [
-        name
-        if length == 1 or not name.endswith("features")
-        else f"{name} {some_of(moved.nonzero()[:, 0].tolist(), 3)}"
-        for name, length, moved in zip(names, lengths, has_moved.split(lengths), strict=True)
-        if moved.any()
-    ]
+    runs = [*(columns or [("the features", len(shift) - 1)]), ("the nodes' degrees", 1)]
+    drifted = []
+    for (name, length), moved in zip(runs, has_moved.split([length for _, length in runs]), strict=True):
+        if places := moved.nonzero()[:, 0].tolist():
+            is_matrix = length > 1 and name.endswith("features")
+            drifted.append(f"{name} {some_of(places, 3)}" if is_matrix else name)
+    return drifted

@@ -47,9 +47,8 @@ class EncodedData:
     def identity(self) -> Identity:
         """What a run keeps, to know its rows again."""
         is_seen = self.dataset.periods.get("train", torch.ones(len(self.whole.y), dtype=torch.bool))
-        return identify(self.whole, self.dataset)._replace(
-            is_labelled=is_labelled(self.whole.y), is_seen=is_seen
-        )
+        identity = identify(self.whole, self.dataset)
+        return identity._replace(is_labelled=is_labelled(self.whole.y), is_seen=is_seen)
 
     def labels(self, name: str) -> Tensor:
         return self._labels[name]

@@ -58,15 +58,9 @@ class FeatureEncoding:
         for_edges = torch.ones(0)
         if "edge_attr" in graph:
             for_edges = column_divisors(graph.edge_attr, seen[graph.edge_index[0]], options.scale)
-        return cls(
-            column_divisors(graph.x, seen, options.scale),
-            for_edges,
-            torch.zeros(0),
-            profile_of(graph),
-            dataset.feature_names,
-            fitted,
-            _label_columns(dataset) if options.label_input else 0,
-        )
+        for_nodes, profile = column_divisors(graph.x, seen, options.scale), profile_of(graph)
+        columns = _label_columns(dataset) if options.label_input else 0
+        return cls(for_nodes, for_edges, torch.zeros(0), profile, dataset.feature_names, fitted, columns)
 
     def with_labels(self, dataset: Dataset, split: Split) -> Self:
         if not self.label_columns:
@@ -98,9 +92,8 @@ class FeatureEncoding:
         if not self.label_columns:
             return encoded
         rows, classes = self.known_labels
-        by_row = torch.full((int(torch.cat([rows, training_rows]).max()) + 2,), -1).index_copy_(
-            0, rows, classes
-        )
+        by_row = torch.full((int(torch.cat([rows, training_rows]).max()) + 2,), -1)
+        by_row[rows] = classes
         full = copy(encoded)
         full.known_class = by_row[training_rows[encoded.nodes] if "nodes" in encoded else training_rows]
         full.x = with_label_columns(encoded.x, full.known_class, self.label_columns)
@@ -114,11 +107,8 @@ class FeatureEncoding:
         """How a graph that `apply` returned differs from the training one."""
         profile = profile_of(encoded)
         profile[1:, :-1] *= self.node_divisors
-        return describe_drift(
-            self.profile,
-            profile,
-            encoded.get("columns") or [(name, 1) for name in self.names.get("node", ())],
-        )
+        columns = encoded.get("columns") or [(name, 1) for name in self.names.get("node", ())]
+        return describe_drift(self.profile, profile, columns)
 
     def _encode(self, of: str, x: Tensor, divisors: Tensor, names: ColumnNames) -> Tensor:
         if self.names.get(of) and names.get(of):
@@ -128,13 +118,9 @@ class FeatureEncoding:
                 f"The run was trained on {len(divisors)} features per {of}, but this data has {x.shape[1]}. "
                 "Give it data with the same columns, or train a new run."
             )
-        if not x.is_sparse_csr:
-            return (
-                torch.div(x, divisors, out=large_empty(*x.shape))
-                if x.dtype == torch.float32
-                else x.float() / divisors
-            )
-        return with_values(x, x.values().float() / divisors[x.col_indices()])
+        if x.is_sparse_csr:
+            return with_values(x, x.values().float() / divisors[x.col_indices()])
+        return torch.div(x.float(), divisors, out=large_empty(*x.shape))
 
 
 def _label_columns(dataset: Dataset) -> int:
@@ -144,9 +130,7 @@ def _label_columns(dataset: Dataset) -> int:
             "out."
         )
     if dataset.held_out:
-        raise VecformerError(
-            "This data's held-out graphs have no training label for label_input. Leave it out."
-        )
+        raise VecformerError("The held-out graphs have no training label for label_input. Leave it out.")
     return len(dataset.task.outputs)
 
 
@@ -166,9 +150,7 @@ def _match_columns(x: Tensor, names: Sequence[str], wanted: Sequence[str], of: s
     faults = [f"has '{name}', which the run never saw" for name in names if name not in place]
     faults += [f"lacks '{name}'" for name in wanted if name not in present and "=" not in name]
     if faults:
-        raise VecformerError(
-            f"Among its {of} features, this data {faults[0]}. Mend that, or train a new run."
-        )
+        raise VecformerError(f"Among its {of} features, this data {faults[0]}. Mend that, or train anew.")
     places = torch.tensor([place[name] for name in names])
     if x.is_sparse_csr:
         columns, rows = places[x.col_indices()], torch.repeat_interleave(x.crow_indices().diff())
@@ -181,17 +163,15 @@ def column_divisors(x: Tensor, seen: Tensor, scale: str) -> Tensor:
     """From the rows that `seen` marks. A column that is zero in all of them is left as it is."""
     if scale == "none" or not seen.any():
         return torch.ones(x.shape[1])
-    measure, reduction = (
-        (torch.abs, "amax") if scale == "max" else (lambda values: values.double().square(), "sum")
-    )
+    reduction = "amax" if scale == "max" else "sum"
+    measure = torch.abs if scale == "max" else lambda values: values.double().square()
     if x.is_sparse_csr:
         values = measure(x.values() * seen.repeat_interleave(x.crow_indices().diff()))
         sizes = values.new_zeros(x.shape[1]).scatter_reduce_(0, x.col_indices().long(), values, reduction)
     else:
         blocks = zip(x.split(BLOCK_ROWS), seen.split(BLOCK_ROWS), strict=True)
         reduce = getattr(torch, reduction)
-        sizes = reduce(
-            torch.stack([reduce(measure(block * marks[:, None]), 0) for block, marks in blocks]), 0
-        )
+        per_block = [reduce(measure(block * marks[:, None]), 0) for block, marks in blocks]
+        sizes = reduce(torch.stack(per_block), 0)
     divisors = (sizes if scale == "max" else (sizes / seen.sum()).sqrt()).float()
     return divisors.masked_fill(divisors == 0, 1)

@@ -43,31 +43,38 @@ def make_graph(features: Matrix, edges: Any, labels: np.ndarray, **per_node: Ten
     return Graph(x=to_tensor(features), edge_index=edge_index, y=torch.from_numpy(labels), **per_node)
 
 
-def require_finite(features: Matrix) -> Matrix:
-    """A copy in float32."""
+def require_finite(features: Matrix, *, copy: bool = True) -> Matrix:
+    """In float32."""
     with np.errstate(over="ignore"):
-        features = features.astype(np.float32)
+        features = features.astype(np.float32, copy=copy)
     if not np.isfinite(features.data if sp.issparse(features) else features).all():
         entries = sp.coo_array(features)
         first = np.flatnonzero(~np.isfinite(entries.data))[0]
-        raise ValueError(
-            f"feature {entries.col[first]} of node {entries.row[first]} is {entries.data[first]} "
-            "as a 32-bit float"
-        )
+        where = f"feature {entries.col[first]} of node {entries.row[first]}"
+        raise ValueError(f"{where} is {entries.data[first]} as a 32-bit float")
     return features
 
 
 def to_tensor(features: Matrix) -> Tensor:
     """Sparse CSR if under a quarter of the entries are set, where that is faster; otherwise dense."""
-    features, is_sparse = require_finite(features), sp.issparse(features)
+    is_sparse = sp.issparse(features)
+    features = require_finite(features, copy=is_sparse)
     count = features.count_nonzero() if is_sparse else np.count_nonzero(features)
     if count >= features.shape[0] * features.shape[1] / 4:
         return torch.from_numpy(np.ascontiguousarray(features.toarray() if is_sparse else features))
     matrix = sp.csr_array(features)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
+    return from_scipy(matrix)
+
+
+def from_scipy(matrix: sp.csr_array) -> Tensor:
     starts, columns = (torch.from_numpy(part).long() for part in (matrix.indptr, matrix.indices))
     return csr_tensor(starts, columns, torch.from_numpy(matrix.data), matrix.shape)
+
+
+def to_scipy(x: Tensor) -> sp.csr_array:
+    return sp.csr_array((x.values(), x.col_indices(), x.crow_indices()), x.shape)
 
 
 def normalise_rows(features: Matrix) -> Matrix:
@@ -81,10 +88,5 @@ def join_environments(parts: Sequence[tuple[Matrix, np.ndarray, np.ndarray]], **
     features, edges, labels = zip(*parts, strict=True)
     sizes = np.array([len(part) for part in labels])
     shifted = [part + start for part, start in zip(edges, sizes.cumsum() - sizes, strict=True)]
-    return make_graph(
-        sp.vstack(features, format="csr"),
-        np.hstack(shifted),
-        np.concatenate(labels),
-        environment=torch.repeat_interleave(torch.from_numpy(sizes)),
-        **per_node,
-    )
+    per_node = {"environment": torch.repeat_interleave(torch.from_numpy(sizes)), **per_node}
+    return make_graph(sp.vstack(features, format="csr"), np.hstack(shifted), np.hstack(labels), **per_node)

@@ -52,13 +52,11 @@ def identify(encoded: Graph, dataset: Dataset) -> Identity:
     if dataset.task.level == "node" and len(encoded.y) != len(encoded.x):
         return Identity(names)
     own = _summed_columns(encoded)
-    around = _surroundings(own, encoded.edge_index)
+    sketch = torch.cat([own, _surroundings(own, encoded.edge_index)], 1)
     if dataset.task.level == "graph":
-        by_node = torch.cat([own, around], 1)
-        return Identity(
-            names, by_node.new_zeros(len(names), OWN + AROUND).index_add_(0, encoded.batch, by_node).float()
-        )
-    return Identity(names, torch.cat([own, around], 1).float(), _one_neighbour(encoded.edge_index, len(own)))
+        sums = sketch.new_zeros(len(names), OWN + AROUND).index_add_(0, encoded.batch, sketch)
+        return Identity(names, sums.float())
+    return Identity(names, sketch.float(), _one_neighbour(encoded.edge_index, len(own)))
 
 
 def _drawn(*shape: int) -> Tensor:
@@ -69,14 +67,9 @@ def _summed_columns(graph: Graph) -> Tensor:
     """Each column goes into one sum only, so that a column which changes leaves the others as they are."""
     columns = graph.x.shape[1]
     blocks = graph.get("columns") or [("features", columns)]
-    group = torch.cat(
-        [
-            number + torch.arange(width) * name.endswith("features")
-            for number, (name, width) in enumerate(blocks)
-        ]
-    )
+    groups = [at + torch.arange(width) * name.endswith("features") for at, (name, width) in enumerate(blocks)]
     weights = torch.zeros(columns, OWN, dtype=torch.float64)
-    weights[torch.arange(columns), group % OWN] = 1 + _drawn(columns) / 2
+    weights[torch.arange(columns), torch.cat(groups) % OWN] = 1 + _drawn(columns) / 2
     if graph.x.is_sparse_csr:
         return graph.x.double() @ weights
     return torch.cat([block.double() @ weights for block in graph.x.split(BLOCK_ROWS)])
@@ -120,10 +113,8 @@ def match(earlier: Identity, now: Identity, edge_index: Tensor, first: Tensor) -
             same = f"the {shared:,} nodes whose ids the run knows to be the same nodes"
             return Match(rows, f"Taking {same}, as their {reasons} largely agree.")
     rows = max(_recognised(earlier, now, edge_index, first), key=_count, default=torch.full_like(rows, -1))
-    if _count(rows):
-        same = (
-            f"{_count(rows):,} nodes to be the same nodes as the run's, under other ids or in another order"
-        )
+    if count := _count(rows):
+        same = f"{count:,} nodes to be the same nodes as the run's, under other ids or in another order"
         return Match(rows, f"Taking {same}, by their content.")
     reused = f": {shared:,} ids were merely reused, as their columns and edges differ from the run's"
     return Match(rows, f"Taking all these nodes to be new{reused * bool(shared)}.")
@@ -155,9 +146,8 @@ def _columns_agreement(earlier: Tensor, now: Tensor, rows: Tensor) -> float:
     some = np.random.RandomState(0).choice(np.flatnonzero(rows >= 0), 10_000)
     unrelated = (earlier[np.random.RandomState(1).randint(len(earlier), size=len(some))] - now[some]).abs()
     tolerance = CLOSE * unrelated.mean(0)
-    shares = (
-        (gaps <= tolerance).double().mean(0) for gaps in ((earlier[rows[some]] - now[some]).abs(), unrelated)
-    )
+    related = (earlier[rows[some]] - now[some]).abs()
+    shares = ((gaps <= tolerance).double().mean(0) for gaps in (related, unrelated))
     return float(_beyond_chance(*shares).nanmean())
 
 
@@ -173,9 +163,8 @@ def _edges_agreement(neighbour: Tensor, edge_index: Tensor, rows: Tensor) -> flo
         found = sum((wanted[target] == source).sum() for source, target in edge_index.split(EDGE_BLOCK, 1))
         return found / torch.tensor(len(nodes))
 
-    return float(
-        _beyond_chance(share(partners), share(partners[np.random.RandomState(0).permutation(len(nodes))]))
-    )
+    shuffled = partners[np.random.RandomState(0).permutation(len(nodes))]
+    return float(_beyond_chance(share(partners), share(shuffled)))
 
 
 def _recognised(earlier: Identity, now: Identity, edge_index: Tensor, first: Tensor) -> Iterator[Tensor]:

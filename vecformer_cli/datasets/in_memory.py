@@ -31,15 +31,11 @@ class InMemory(str):
 
     def __new__(cls, value: Any) -> Self:
         self = super().__new__(cls, PLACEHOLDER)
-        if torch.is_tensor(value):
-            value = value.detach().cpu()
-            if value.layout != torch.strided:
-                entries = value.to_sparse_coo().coalesce()
-                value = sp.coo_array(
-                    (entries.values().float().numpy(), entries.indices().numpy()), value.shape
-                )
-            else:
-                value = value.float().numpy()
+        if torch.is_tensor(value) and value.layout == torch.strided:
+            value = value.detach().cpu().float().numpy()
+        elif torch.is_tensor(value):
+            entries = value.detach().cpu().to_sparse_coo().coalesce()
+            value = sp.coo_array((entries.values().float().numpy(), entries.indices().numpy()), value.shape)
         self.value = value
         return self
 
@@ -47,13 +43,9 @@ class InMemory(str):
     def ending(self) -> str:
         if isinstance(self.value, Path):
             return self.value.suffix
-        return (
-            ".parquet"
-            if isinstance(self.value, pd.DataFrame)
-            else ".npz"
-            if sp.issparse(self.value)
-            else ".npy"
-        )
+        if isinstance(self.value, pd.DataFrame):
+            return ".parquet"
+        return ".npz" if sp.issparse(self.value) else ".npy"
 
     def save(self, stem: Path) -> None:
         """In a form that is read back to the same values."""
@@ -74,9 +66,7 @@ def content(given: str) -> Any:
     if isinstance(given, InMemory):
         return given.value
     if Path(given).name == PLACEHOLDER:
-        raise VecformerError(
-            "This was trained on data in memory, which is not saved here. Pass the data again."
-        )
+        raise VecformerError("This was trained on data in memory, which is not saved. Pass the data again.")
     return Path(given)
 
 
@@ -88,15 +78,13 @@ def as_settings(given: dict[str, Any]) -> list[dict[str, Any]]:
         graph = graph[0]
     if pyg and isinstance(graph, pyg.Data):
         implied, given = _as_tables(graph), {key: value for key, value in given.items() if key != "dataset"}
-    return [
-        {key: _wrapped(key, value) if key in FILES else value for key, value in each.items()}
-        for each in (implied, given)
-    ]
+    return [{key: _wrapped(key, value) for key, value in each.items()} for each in (implied, given)]
 
 
 def _wrapped(key: str, value: Any) -> Any:
-    if isinstance(value, str | os.PathLike | None) or (key == "features" and isinstance(value, dict)):
-        return value  # a path, or the section of settings that is called features
+    is_section = key == "features" and isinstance(value, dict)  # of settings, which has that name too
+    if key not in FILES or is_section or isinstance(value, str | os.PathLike | None):
+        return value
     with reading(f"the {key}", "Give a path, a DataFrame or an array."):
         if key != "features" and not (key == "edges" and sp.issparse(value)):
             return InMemory(pd.DataFrame(value))
@@ -108,36 +96,24 @@ def _as_tables(graph: Any) -> dict[str, Any]:
         raise VecformerError("The PyG graph must be one graph with an edge_index.")
     nodes = pd.DataFrame({"id": np.arange(graph.num_nodes)})
     edges = pd.DataFrame(graph.edge_index.T.cpu().numpy(), columns=["source", "target"])
-    settings = {
-        "nodes": nodes,
-        "edges": edges,
-        "features": graph.x,
-        **{"id": "id", "source": "source", "target": "target"},
-        "directed": True,
-        "feature_rows": "table",
-    }
+    settings = {"nodes": nodes, "edges": edges, "features": graph.x, "feature_rows": "table"}
+    settings |= {"id": "id", "source": "source", "target": "target", "directed": True}
     if "edge_weight" in graph:
         edges["weight"], settings["weight"] = graph.edge_weight.detach().cpu().numpy(), "weight"
     if "edge_attr" in graph:
         log.warning("Leaving out the graph's edge_attr. Of the edges, edge_weight is read.")
     if graph.y is not None:
-        if len(graph.y) != len(nodes):
-            raise VecformerError(
-                f"The graph has {len(graph.y)} labels for {len(nodes)} nodes. Give one per node."
-            )
+        if (count := len(graph.y)) != len(nodes):
+            raise VecformerError(f"The graph has {count} labels for {len(nodes)} nodes. Give one per node.")
         y = pd.DataFrame(graph.y.detach().cpu().reshape(len(nodes), -1).double().numpy())
         names = ["y"] if y.shape[1] == 1 else [f"y{column}" for column in y]
         nodes[names], settings["label"] = y, names
         settings["class_indices"] = not graph.y.is_floating_point()
-    masks = {
-        part: graph[f"{part}_mask"].cpu() for part in ("train", "val", "test") if f"{part}_mask" in graph
-    }
-    if masks:
+    parts = ("train", "val", "test")
+    if masks := {part: graph[f"{part}_mask"].cpu() for part in parts if f"{part}_mask" in graph}:
         are_masks = all(mask.dtype == torch.bool and mask.shape == (len(nodes),) for mask in masks.values())
         if not are_masks or torch.stack(list(masks.values())).sum(0).max() > 1:
-            raise VecformerError(
-                "The graph's masks must have one boolean per node, and must not overlap. Mend them."
-            )
+            raise VecformerError("The graph's masks must have one boolean per node, and must not overlap.")
         nodes["split"] = np.select([mask.numpy() for mask in masks.values()], list(masks), "")
         settings["split"] = "split"
     return settings

@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vecformer_cli.ops.sparse import csr_tensor, with_values
+from vecformer_cli.datasets.graphs import from_scipy, to_scipy
+from vecformer_cli.ops.sparse import with_values
 from vecformer_cli.ops.spill import large_empty
 
 
@@ -18,12 +19,9 @@ def with_label_columns(x: Tensor, classes: Tensor, columns: int) -> Tensor:
         out = large_empty(len(x), x.shape[1] + columns)
         out[:, : x.shape[1]], out[:, x.shape[1] :] = x, classes[:, None] == torch.arange(columns)
         return out
-    own = sp.csr_array((x.values(), x.col_indices(), x.crow_indices()), x.shape)
     starts = F.pad(is_known.cumsum(0), (1, 0))
     labels = sp.csr_array((torch.ones(int(starts[-1])), classes[is_known], starts), (len(x), columns))
-    both = sp.hstack([own, labels], format="csr")
-    starts, indices = (torch.from_numpy(part).long() for part in (both.indptr, both.indices))
-    return csr_tensor(starts, indices, torch.from_numpy(both.data), both.shape)
+    return from_scipy(sp.hstack([to_scipy(x), labels], format="csr"))
 
 
 def without_labels(x: Tensor, columns: int, hidden: Tensor | None = None) -> Tensor:

@@ -11,30 +11,11 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from vecformer_cli.core import (
-    Kind,
-    Level,
-    Names,
-    Options,
-    Task,
-    VecformerError,
-    did_you_mean,
-    plain,
-    shell_word,
-    some_of,
-)
+from vecformer_cli.core import Kind, Level, Names, Options, Task, VecformerError, plain, shell_word, some_of
 from vecformer_cli.datasets.no_label import DoubtError, marks_among_classes, marks_among_quantities
-from vecformer_cli.tables import Table
-from vecformer_cli.tables.cells import (
-    FALSE,
-    TRUE,
-    CellError,
-    are_truth_words,
-    as_booleans,
-    as_finite_numbers,
-)
+from vecformer_cli.tables import Table, cells
+from vecformer_cli.tables.cells import CellError, are_truth_words, as_booleans, as_finite_numbers
 
 log = logging.getLogger(__name__)
 
@@ -42,11 +23,16 @@ MOST_CLASSES = 10_000
 FEW_CLASSES, MANY_CLASSES = 20, 50  # see `_are_classes`
 FEW_LABELS = 5
 EXTREME = 100  # a label this many times further out than 99% of them
+_ALL_ALIKE = ". Several labels must all be yes or no, or all be numbers"
 
 
 class LabelOptions(Options):
     task: Literal["auto", "classification", "regression"] = "auto"
     unlabelled: Names | None = None  # the values that mean no label, if not the usual ones
+
+
+class _Array(Table):
+    """Labels that came as an array, so that their columns have mere numbers for names."""
 
 
 def labels_of_array(
@@ -61,16 +47,11 @@ def labels_of_array(
     """As `read_labels`, for the formats that hold one array of labels with a row per node or graph."""
     if values.ndim not in (1, 2) or not values.size or values.dtype.kind not in "biufSU":
         raise ValueError(f"the labels must be numbers or text with one row per {level}, not {values.shape}")
-    if values.dtype.kind in "SU":
-        values = np.char.strip(values.astype(str))
-    columns = [
-        pa.chunked_array(
-            [pa.array(column, mask=column == "" if values.dtype.kind == "U" else column != column)]
-        )
-        for column in values.reshape(len(values), -1).T
-    ]
+    is_text = values.dtype.kind in "SU"
+    arrays = (np.char.strip(values.astype(str)) if is_text else values).reshape(len(values), -1).T
+    columns = [pa.chunked_array([pa.array(x, mask=x == "" if is_text else np.isnan(x))]) for x in arrays]
     names = [str(number) for number in range(len(columns))]
-    table = Table(str(source), names, columns, range(1, len(values) + 1))
+    table = _Array(str(source), names, columns, range(1, len(values) + 1))
     return read_labels(table, names, options, task, level, are_indices=are_indices)
 
 
@@ -98,9 +79,7 @@ def read_labels(
     table = table.with_blanks(options.unlabelled or (), places)
     for place in places:
         if table.columns[place].null_count == len(table):
-            raise VecformerError(
-                f"{table.source}: {_called(table, place)} is blank in every row. Label some."
-            )
+            raise _fault(table, place, "is blank in every row. Label some")
     kind = task.kind if task else _kind(table, places, options, are_indices)
     if kind in ("multiclass", "binary"):
         if len(places) > 1:
@@ -109,24 +88,24 @@ def read_labels(
     names = [table.names[place] for place in places]
     if task and len(names) != len(task.outputs):
         raise VecformerError(f"The run predicts {some_of(task.outputs)}. Give as many columns of labels.")
-    y = (_answers if kind == "multilabel" else _quantities)(table, places, options)
+    y = _answers(table, places) if kind == "multilabel" else _quantities(table, places, options)
+    is_array = isinstance(table, _Array)
+    must_vary = not task and not (is_array and len(places) > 1)
     for place, column in zip(places, y.T, strict=True):
-        if (
-            not (task or (names[0] == "0" and len(places) > 1))
-            and len(np.unique(column[column == column])) < 2
-        ):
-            raise VecformerError(
-                f"{table.source}: {_called(table, place)} has one value only, so there is nothing to learn. "
-                "Check the labels."
-            )
+        if must_vary and len(np.unique(column[column == column])) < 2:
+            raise _fault(table, place, "has one value only, so there is nothing to learn. Check the labels")
     what = "yes or no" if kind == "multilabel" else "a quantity (--task classification overrides)"
-    called = "" if names[0] == "0" else f" {some_of(names)}"
+    called = "" if is_array else f" {some_of(names)}"
     log.info("Label%s: %s, known for %s %ss.", called, what, f"{(y == y).any(1).sum():,}", level)
     return task or Task(kind, tuple(names), level), y
 
 
 def _called(table: Table, place: int) -> str:
-    return "the label" if table.names == ["0"] else f"'{table.names[place]}'"
+    return "the label" if isinstance(table, _Array) and len(table.names) == 1 else f"'{table.names[place]}'"
+
+
+def _fault(table: Table, place: int, cause: str) -> VecformerError:
+    return VecformerError(f"{table.source}: {_called(table, place)} {cause}.")
 
 
 def _kind(table: Table, places: list[int], options: LabelOptions, are_indices: bool) -> Kind:
@@ -165,26 +144,17 @@ def _are_classes(known: np.ndarray, are_indices: bool) -> bool:
     return count <= FEW_CLASSES or (count <= MANY_CLASSES and span > 2 * count)
 
 
-def _say_unlabelled(table: Table, place: int, marks: Sequence[str]) -> None:
-    log.warning(
-        "In %s, %s is taken as no label. If it is a label, add --set unlabelled=",
-        _called(table, place),
-        some_of(marks),
-    )
+def _say_unlabelled(column: str, marks: Sequence[str]) -> None:
+    shown = some_of(marks)
+    log.warning("In %s, %s is taken as no label. If it is a label, add --set unlabelled=", column, shown)
 
 
-def _answers(table: Table, places: list[int], options: LabelOptions) -> np.ndarray:
+def _answers(table: Table, places: list[int]) -> np.ndarray:
     """Of yes-or-no labels. Beside 0 and 1, -1 is no label; beside 1 alone, it is no."""
-    fix = ". Several labels must all be yes or no, or all be numbers"
     blanked = table.with_blanks(["-1"], places)
-    y = np.stack([blanked.parsed(place, as_booleans, fix) for place in places], 1).astype(np.float32)
-    is_minus_one = np.stack(
-        [
-            pc.and_not(table.columns[at].is_valid(), blanked.columns[at].is_valid()).to_numpy()
-            for at in places
-        ],
-        1,
-    )
+    y = np.stack([blanked.parsed(place, as_booleans, _ALL_ALIKE) for place in places], 1).astype(np.float32)
+    before, after = (np.stack([each.columns[at].is_valid() for at in places], 1) for each in (table, blanked))
+    is_minus_one = before & ~after
     if not (y == 0).any():
         y[is_minus_one] = 0
     elif is_minus_one.any():
@@ -193,20 +163,19 @@ def _answers(table: Table, places: list[int], options: LabelOptions) -> np.ndarr
 
 
 def _quantities(table: Table, places: list[int], options: LabelOptions) -> np.ndarray:
-    fix = ". Several labels must all be yes or no, or all be numbers" * (len(places) > 1)
+    fix = _ALL_ALIKE if len(places) > 1 else ""
     y = np.stack([table.parsed(place, as_finite_numbers, fix) for place in places], 1)
     for place, column in zip(places, y.T, strict=True):
         if options.unlabelled is None and (marks := marks_among_quantities(column[column == column])):
-            _say_unlabelled(table, place, [f"{mark:.15g}" for mark in marks])
+            _say_unlabelled(_called(table, place), [f"{mark:.15g}" for mark in marks])
             column[np.isin(column, marks)] = np.nan
         if len(known := column[column == column]):
             distances = abs(known - np.median(known))
             if distances.max() > EXTREME * np.quantile(distances, 0.99, method="lower") > 0:
+                value = f"{known[distances.argmax()]:.15g}"
                 log.warning(
-                    "In %s, %.15g lies far from all other values, and will dominate training and the scores. "
-                    "If it stands for no label, add --set unlabelled=%.15g",
-                    _called(table, place),
-                    *[known[distances.argmax()]] * 2,
+                    f"In {_called(table, place)}, {value} lies far from all other values, and will dominate "
+                    f"training and the scores. If it stands for no label, add --set unlabelled={value}"
                 )
     return y
 
@@ -214,8 +183,8 @@ def _quantities(table: Table, places: list[int], options: LabelOptions) -> np.nd
 def _meaning(name: str, *, are_truths: bool) -> float | str:
     """Equal for two spellings of a class: 1 and 1.0, "Cat." and cat, or among truth values yes and TRUE."""
     lowered = re.sub(r"(?<=\w)\.$", "", unicodedata.normalize("NFKD", name).casefold())
-    if are_truths and lowered in FALSE + TRUE:
-        return float(lowered in TRUE)
+    if are_truths and lowered in cells.FALSE + cells.TRUE:
+        return float(lowered in cells.TRUE)
     with suppress(ValueError):
         if (number := float(name)).is_integer() and abs(number) < 2**53:
             return number
@@ -242,7 +211,7 @@ def _marks_for_no_label(
         marks |= {name for name, number in numbers.items() if number < 0}
     marks = {name for name in marks if meanings[name] not in own}
     if unusual := sorted(name for name in marks if not (are_indices and numbers.get(name, 0) < 0)):
-        _say_unlabelled(table, place, unusual)
+        _say_unlabelled(_called(table, place), unusual)
     return marks
 
 
@@ -251,55 +220,40 @@ def _classes(
 ) -> tuple[Task, np.ndarray]:
     codes, distinct = pd.factorize(table.text(place).to_pandas())
     column, names, counts = _called(table, place), list(distinct), np.bincount(codes[codes >= 0])
-    blank = (
-        _marks_for_no_label(table, place, names, task, are_indices) if options.unlabelled is None else set()
-    )
+    are_usual = options.unlabelled is None
+    blank = _marks_for_no_label(table, place, names, task, are_indices) if are_usual else set()
     by_count = [names[code] for code in np.argsort(-counts, kind="stable") if names[code] not in blank]
     classes = list(task.outputs) if task else by_count
-    meaning = {name: _meaning(name, are_truths=are_truth_words(classes)) for name in (*names, *classes)}
+    are_truths = are_truth_words(classes)
+    meaning = {name: _meaning(name, are_truths=are_truths) for name in (*names, *classes)}
     spelling: dict[float | str, str] = {}
     for name in classes:
         if (first := spelling.setdefault(meaning[name], name)) != name and not task:
             log.warning("In %s, %s counts as %s. If they differ, rename one.", column, name, first)
-    outputs = task.outputs if task else [spelling[key] for key in sorted(spelling, key=_numbers_first)]
+    meanings = sorted(spelling, key=lambda key: (isinstance(key, str), key))  # numbers first
+    outputs = task.outputs if task else [spelling[key] for key in meanings]
     number = {meaning[name]: index for index, name in enumerate(outputs)}
     exact = {name: index for index, name in enumerate(outputs)}
     for name in by_count:
         if meaning[name] not in number:
-            raise table.fault(
-                int(np.argmax(codes == names.index(name))),
-                f"'{name}' is none of the run's classes: {some_of(outputs)}. Leave it blank, or train a "
-                "new run",
-            )
-    y = np.array([*(-1 if name in blank else exact.get(name, number[meaning[name]]) for name in names), -1])[
-        codes
-    ]
-    if not (task or 2 <= len(outputs) <= MOST_CLASSES):
-        raise VecformerError(
-            f"{table.source}: {column} has {len(outputs):,} class{'es' * (len(outputs) != 1)} "
-            f"({some_of(outputs, 3)}), where 2 to {MOST_CLASSES:,} are needed. Check the labels."
-        )
+            cause = f"'{name}' is none of the run's classes: {some_of(outputs)}"
+            row = int(np.argmax(codes == names.index(name)))
+            raise table.fault(row, f"{cause}. Leave it blank, or train a new run")
+    classes_of_codes = [-1 if name in blank else exact.get(name, number[meaning[name]]) for name in names]
+    y, count = np.array([*classes_of_codes, -1])[codes], len(outputs)
+    if not (task or 2 <= count <= MOST_CLASSES):
+        found = f"has {count:,} class{'es' * (count != 1)} ({some_of(outputs, 3)})"
+        raise _fault(table, place, f"{found}, where 2 to {MOST_CLASSES:,} are needed. Check the labels")
     sizes = np.bincount(y[y >= 0], minlength=len(outputs))
     if not task:
         task = Task.of_classes(outputs, level)
-        if task.kind == "binary" and sorted(spelling, key=_numbers_first) not in ([0, 1], [-1, 1]):
+        if task.kind == "binary" and meanings not in ([0, 1], [-1, 1]):
             task = replace(task, positive=int(sizes[1] <= sizes[0]))  # what people look for is the rarer
-        if (
-            options.task == "auto"
-            and len(outputs) > FEW_CLASSES
-            and all(isinstance(key, float) for key in spelling)
-        ):
-            log.warning(
-                "Taking the %d numbers in %s as classes. For a quantity, add --task regression.",
-                len(outputs),
-                column,
-            )
+        if options.task == "auto" and count > FEW_CLASSES and all(isinstance(key, float) for key in meanings):
+            fix = "For a quantity, add --task regression."
+            log.warning("Taking the %d numbers in %s as classes. %s", count, column, fix)
     _describe(column, dict(zip(outputs, sizes, strict=True)), int((y < 0).sum()), level)
     return task, y
-
-
-def _numbers_first(meaning: float | str) -> tuple[bool, float | str]:
-    return isinstance(meaning, str), meaning
 
 
 def _describe(column: str, counts: dict[str, int], unlabelled: int, level: Level) -> None:
@@ -307,11 +261,8 @@ def _describe(column: str, counts: dict[str, int], unlabelled: int, level: Level
     called = "Label" if column == "the label" else f"Label {column}"
     log.info("%s: the classes %s; %s %ss have none.", called, classes, f"{unlabelled:,}", level)
     if rare := [name for name, count in counts.items() if 0 < count < FEW_LABELS]:
-        log.warning(
-            "With under %d labels, these classes can hardly be learned or scored: %s.",
-            FEW_LABELS,
-            some_of(rare),
-        )
+        note = "With under %d labels, these classes can hardly be learned or scored: %s."
+        log.warning(note, FEW_LABELS, some_of(rare))
 
 
 def with_positive(task: Task, name: str) -> Task:
@@ -319,14 +270,11 @@ def with_positive(task: Task, name: str) -> Task:
         raise VecformerError(
             f"--positive chooses one of two classes, and this is a {task.kind} task. Leave it out."
         )
-    *classes, wanted = (
-        _meaning(each, are_truths=are_truth_words(task.outputs)) for each in (*task.outputs, name)
-    )
+    are_truths = are_truth_words(task.outputs)
+    *classes, wanted = (_meaning(each, are_truths=are_truths) for each in (*task.outputs, name))
     if wanted not in classes:
-        raise VecformerError(
-            f"--positive {shell_word(name)} is neither of the classes {' and '.join(task.outputs)}."
-            f"{did_you_mean(name, task.outputs)}"
-        )
+        both = " and ".join(task.outputs)
+        raise VecformerError(f"--positive {shell_word(name)} is neither of the classes {both}. Name one.")
     return replace(task, positive=classes.index(wanted))
 
 

@@ -63,14 +63,11 @@ def read_mapped(folder: Path) -> tuple[Task, Graph]:
         about = json.loads((folder / ABOUT).read_bytes())
         require_readable_version(folder, about["format_version"], FORMAT_VERSION)
         # Copy on write, so that nothing can change the files.
-        x, edge_index, y = (
-            torch.from_numpy(np.load(folder / f"{name}.npy", "c")) for name in ("x", "edge_index", "y")
-        )
-        if len(x) != len(y) or (
-            edge_index.numel() and not 0 <= edge_index.min() <= edge_index.max() < len(x)
-        ):
+        files = (folder / f"{name}.npy" for name in ("x", "edge_index", "y"))
+        x, edges, y = (torch.from_numpy(np.load(file, "c")) for file in files)
+        if len(x) != len(y) or (edges.numel() and not 0 <= edges.min() <= edges.max() < len(x)):
             raise ValueError("its arrays do not belong together")
-        return TypeAdapter(Task).validate_python(about["task"]), Graph(x=x, edge_index=edge_index, y=y)
+        return TypeAdapter(Task).validate_python(about["task"]), Graph(x=x, edge_index=edges, y=y)
 
 
 def converted(name: str, sources: Iterable[Path], read: Callable[[], Arrays]) -> tuple[Task, Graph]:

@@ -24,9 +24,7 @@ def sentinels_among(values: np.ndarray) -> list[float]:
     ends = dict.fromkeys([*values[:3].tolist(), *values[-3:].tolist()])
     suspects = [value for value in ends if _SENTINEL.fullmatch(f"{value:.15g}")]
     others = values[~np.isin(values, suspects)]
-    return [
-        value for value in suspects if len(others) > 1 and abs(others - value).min() > FAR * np.ptp(others)
-    ]
+    return [each for each in suspects if len(others) > 1 and abs(others - each).min() > FAR * np.ptp(others)]
 
 
 def marks_among_quantities(known: np.ndarray) -> list[float]:

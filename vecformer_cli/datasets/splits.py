@@ -119,10 +119,10 @@ def choose_split(dataset: Dataset, name: str | None, seed: int = 0) -> Split:
         with reading(Path(name), "A split file is an .npz of the node numbers in train, valid and test."):
             split = split_from_arrays(read_npz(Path(name), {*PARTS, *_OTHER_SPELLINGS}), dataset.graph.y)
     else:
+        known = [*dataset.splits, *SHIFTS]
         raise VecformerError(
-            f"The split '{name}' is no file, no column and none of this dataset's: "
-            f"{', '.join([*dataset.splits, *SHIFTS])}, "
-            f"5-fold, 20-per-class.{did_you_mean(name, [*dataset.splits, *SHIFTS])}"
+            f"The split '{name}' is no file, no column and none of this dataset's: {', '.join(known)}, "
+            f"5-fold, 20-per-class.{did_you_mean(name, known)}"
         )
     for part in PARTS:
         if not len(split[part]):

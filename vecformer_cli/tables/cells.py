@@ -32,6 +32,10 @@ def is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
+def any_match(text: pa.ChunkedArray, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+
+
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if not is_list(column.type):
         return column.cast(pa.large_string())
@@ -62,9 +66,8 @@ def as_booleans(column: pa.ChunkedArray) -> np.ndarray:
     text = pc.utf8_lower(without_missing(as_text(column)))
     place = pc.index_in(text, pa.array(FALSE + TRUE))
     if place.null_count > text.null_count:
-        raise CellError.unless(
-            pc.if_else(text.is_null(), None, place.is_valid()), "is neither true nor false. Mend it"
-        )
+        fits = pc.if_else(text.is_null(), None, place.is_valid())
+        raise CellError.unless(fits, "is neither true nor false. Mend it")
     return pc.greater_equal(place, len(FALSE)).cast(pa.float64()).to_numpy()
 
 
@@ -99,18 +102,17 @@ def has_mark(column: pa.ChunkedArray, mark: str) -> bool:
 
 def is_in_doubt(column: pa.ChunkedArray) -> bool:
     """Whether each of its points or commas may mark thousands as well as decimals."""
-    return (has_mark(column[:HEAD], ".") or has_mark(column, ".") or has_mark(column, ",")) and not any(
-        pc.any(pc.match_substring_regex(cells, _BEYOND_DOUBT)).as_py() for cells in (column[:HEAD], column)
-    )
+    head = column[:HEAD]
+    has_marks = has_mark(head, ".") or has_mark(column, ".") or has_mark(column, ",")
+    return has_marks and not (any_match(head, _BEYOND_DOUBT) or any_match(column, _BEYOND_DOUBT))
 
 
 def thousands_mark(column: pa.ChunkedArray) -> str | None:
     """The one that goes with the column's numbers beyond doubt, if any: beside 0.5 it is the comma."""
-    if not (has_mark(column, ".") or has_mark(column, ",")):
-        return None
-    with suppress(CellError):
-        mark, *others = _readings(column)
-        return None if others else mark
+    if has_mark(column, ".") or has_mark(column, ","):
+        with suppress(CellError):
+            mark, *others = _readings(column)
+            return None if others else mark
     return None
 
 
@@ -139,8 +141,7 @@ def as_numbers(column: pa.ChunkedArray, thousands: str | None = None) -> np.ndar
 def refuse_points_in_doubt(column: pa.ChunkedArray, has_semicolons: bool) -> None:
     """1.234 has decimals, unless the file comes from where it may not, or no smaller number has any."""
     is_grouped = pc.match_substring_regex(column, r"\d\.\d{3}")
-    are_many = len(pc.unique(column.filter(is_grouped))) >= 10
-    is_mixed = are_many and pc.any(pc.match_substring_regex(column, r"^-?\d{2,3}$")).as_py()
+    is_mixed = len(pc.unique(column.filter(is_grouped))) >= 10 and any_match(column, r"^-?\d{2,3}$")
     if pc.any(is_grouped).as_py() and (has_semicolons or is_mixed):
         raise CellError(_IN_DOUBT, is_grouped.fill_null(False).to_numpy())
 

@@ -47,28 +47,25 @@ def as_days(column: pa.ChunkedArray, order: Order | None = None) -> np.ndarray:
         raise CellError.unless(fits, "is not a date. Write it as 2024-03-31, or leave it blank")
     codes, distinct = pd.factorize(text.to_pandas())
     cells, order = pd.Series(distinct, dtype=object), date_order(text) or order
+
+    def refuse(is_faulty: np.ndarray | pd.Series, fault: str) -> None:
+        if is_faulty.any():
+            raise CellError(fault, np.append(is_faulty, False)[codes])
+
     parts = cells.str.extract(_YEAR_LAST)
     first, second = parts["first"].astype(float), parts["second"].astype(float)
-    if order is None and (in_doubt := (abs(first - second) > 0).to_numpy()).any():
-        fault = "may have the day or the month first. Add --set dates=dmy or --set dates=mdy"
-        raise CellError(fault, np.append(in_doubt, False)[codes])
-    if (is_short := cells.str.match(r"\d\d-\d\d-\d\d(?!\d)").to_numpy(bool)).any():
-        raise CellError(
-            "may have the year first or last. Write its year in full", np.append(is_short, False)[codes]
-        )
+    is_in_doubt = (abs(first - second) > 0) & (order is None)
+    refuse(is_in_doubt, "may have the day or the month first. Add --set dates=dmy or --set dates=mdy")
+    is_short = cells.str.match(r"\d\d-\d\d-\d\d(?!\d)").to_numpy(bool)
+    refuse(is_short, "may have the year first or last. Write its year in full")
     cells = cells.str.replace(r"^(\d\d?[-/.]\d\d?[-/.])(\d\d)(?!\d)", _with_century, regex=True)
     # With the year first, as 2024/03/04, the month is always next.
     cells = cells.str.replace(r"^(\d{4})[/.](\d+)[/.]", r"\1-\2-", regex=True)
-    times = pd.to_datetime(cells.where(first.isna()), format="ISO8601", utc=True, errors="coerce")
-    days = _since_1970(times)
+    days = _since_1970(cells.where(first.isna()), "ISO8601")
     rest = np.isnan(days)
-    days[rest] = _since_1970(
-        pd.to_datetime(cells[rest], format="mixed", dayfirst=order == "dmy", utc=True, errors="coerce")
-    )
-    if (is_faulty := np.isnan(days) | ((second if order == "dmy" else first) > 12).to_numpy()).any():
-        raise CellError(
-            "is no date like the others. Mend it, or leave it blank", np.append(is_faulty, False)[codes]
-        )
+    days[rest] = _since_1970(cells[rest], "mixed", order)
+    month = second if order == "dmy" else first
+    refuse(np.isnan(days) | (month > 12), "is no date like the others. Mend it, or leave it blank")
     return np.append(days, np.nan)[codes]
 
 
@@ -76,5 +73,6 @@ def _with_century(date: re.Match[str]) -> str:
     return f"{date[1]}{20 if date[2] < '40' else 19}{date[2]}"
 
 
-def _since_1970(times: pd.Series) -> np.ndarray:
+def _since_1970(cells: pd.Series, form: str, order: Order | None = None) -> np.ndarray:
+    times = pd.to_datetime(cells, format=form, dayfirst=order == "dmy", utc=True, errors="coerce")
     return (times.to_numpy("datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "D")

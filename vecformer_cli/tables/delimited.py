@@ -1,19 +1,19 @@
 """Reads the cells of a text file: CSV, TSV, or words between spaces."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.parquet
+from pyarrow import csv
 
 from vecformer_cli.tables.layout import COMMENT, find_layout
 from vecformer_cli.tables.packing import File
-from vecformer_cli.tables.raw import SAMPLE_ROWS, Cells, note_titles, trimmed
+from vecformer_cli.tables.raw import SAMPLE_ROWS, Cells, RowNumbers, note_titles, trimmed
 
 SAMPLE_BYTES = 1 << 22
+
+Body = tuple[list[pa.ChunkedArray], RowNumbers]  # the columns under the header
 
 
 def from_text(file: File, path: Path) -> Cells:
@@ -54,31 +54,24 @@ def _ragged(number: int, text: str, width: int) -> ValueError:
     return ValueError(f"row {number} does not have {width} cells like the others: {text[:80]}")
 
 
-def _read_cells(
-    stream: pa.NativeFile, separator: str, width: int, first_row: int
-) -> tuple[list[pa.ChunkedArray], Sequence[int] | np.ndarray]:
+def _read_cells(stream: pa.NativeFile, separator: str, width: int, first_row: int) -> Body:
     names, skipped, faults = list(map(str, range(width))), [], []
 
-    def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+    def on_ragged(row: csv.InvalidRow) -> str:
         if row.text.replace(separator, "").strip() and not row.text.startswith(COMMENT):
             faults.append(_ragged(first_row + row.number - 1, row.text, width))
             return "error"
         skipped.append(row.number - 1)
         return "skip"
 
+    # One thread, or the rows would have no numbers.
+    reading = csv.ReadOptions(column_names=names, block_size=SAMPLE_BYTES, use_threads=False)
+    parsing = csv.ParseOptions(
+        delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged
+    )
+    as_text = csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()))
     try:
-        table = pyarrow.csv.read_csv(
-            stream,
-            # One thread, or the rows would have no numbers.
-            pyarrow.csv.ReadOptions(column_names=names, block_size=SAMPLE_BYTES, use_threads=False),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_ragged,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-        )
+        table = csv.read_csv(stream, reading, parsing, as_text)
     except pa.ArrowInvalid as error:
         raise (faults or [error])[0] from None
     stop = first_row + len(table) + len(skipped)
@@ -86,17 +79,11 @@ def _read_cells(
     return table.columns, numbers
 
 
-def _read_words(
-    stream: pa.NativeFile, width: int, first_row: int
-) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+def _read_words(stream: pa.NativeFile, width: int, first_row: int) -> Body:
     """Cells between runs of spaces."""
-    (lines,) = pyarrow.csv.read_csv(
-        stream,
-        pyarrow.csv.ReadOptions(column_names=["line"]),
-        pyarrow.csv.ParseOptions(delimiter="\x1f", quote_char=False, ignore_empty_lines=False),
-        pyarrow.csv.ConvertOptions(column_types={"line": pa.large_string()}),
-    ).columns
-    lines = trimmed(lines)
+    parsing = csv.ParseOptions(delimiter="\x1f", quote_char=False, ignore_empty_lines=False)
+    as_text = csv.ConvertOptions(column_types={"line": pa.large_string()})
+    lines = trimmed(csv.read_csv(stream, csv.ReadOptions(column_names=["line"]), parsing, as_text)["line"])
     is_row = pc.invert(pc.starts_with(lines, COMMENT)).fill_null(False)
     lines, numbers = lines.filter(is_row), first_row + np.flatnonzero(is_row.to_numpy())
     words = pc.utf8_split_whitespace(lines)

@@ -3,7 +3,6 @@
 import csv
 import re
 from collections import Counter
-from typing import NamedTuple
 
 # Of two that fit equally well the earlier wins: commas and spaces also occur inside cells.
 SEPARATORS = "\t;|, "
@@ -12,18 +11,12 @@ COMMENT = "# "
 Rows = list[list[str]]
 
 
-class Layout(NamedTuple):
-    separator: str
-    names: list[str]
-    rows_above: int  # titles, comments and blank rows before the header
-    lines: int  # up to the header's end
-
-
-def find_layout(lines: list[str]) -> Layout:
+def find_layout(lines: list[str]) -> tuple[str, list[str], int, int]:
+    """The separator, the names, the count of rows above the header, and that of lines up to its end."""
     separator = max(SEPARATORS, key=lambda separator: _fit(lines, separator))
     rows, ends = _split(lines, separator)
     top, names = find_header(rows)
-    return Layout(separator, names, top, ends[top])
+    return separator, names, top, ends[top]
 
 
 def _split(lines: list[str], separator: str) -> tuple[Rows, list[int]]:
@@ -77,9 +70,7 @@ def find_header(rows: Rows) -> tuple[int, list[str]]:
 
 def _first_full_row(rows: Rows, width: int) -> int:
     """Of the table's width, and mostly filled: a spreadsheet pads its titles with blanks."""
-    filled = {
-        number: [bool(cell.strip()) for cell in row] for number, row in enumerate(rows) if len(row) == width
-    }
+    filled = {at: [bool(cell.strip()) for cell in row] for at, row in enumerate(rows) if len(row) == width}
     used = [place for place in range(width) if any(row[place] for row in filled.values())]
     for number, row in filled.items():
         cells = [row[place] for place in used]

@@ -86,10 +86,8 @@ def joined(parts: list[File]) -> File:
     heads = [text.partition(b"\n")[0] for text in texts]
     words = [sorted(re.findall(rb"[^\s,;|]+", head)) for head in heads]
     is_sparks = all(re.match(r"part-(\w-)?\d", part.name.name) for part in parts)
-    are_reordered = any(
-        head != heads[0] and own == words[0] and not re.search(rb"\d", head)
-        for head, own in zip(heads, words, strict=True)
-    )
+    others = (own for head, own in zip(heads, words, strict=True) if head != heads[0])
+    are_reordered = any(own == words[0] and not re.search(rb"\d", heads[0]) for own in others)
     if len({part.name.parent for part in parts}) > 1 or are_reordered or not (is_sparks or len({*heads}) < 2):
         raise ValueError(
             f"its files are not parts of one table, in one folder and with one header: "

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.parquet
 
 log = logging.getLogger(__name__)
 
 SAMPLE_ROWS = 200  # in which the header is looked for
+
+RowNumbers = Sequence[int] | np.ndarray
 
 
 class Cells(NamedTuple):
@@ -21,7 +21,7 @@ class Cells(NamedTuple):
 
     names: Sequence[Any]
     columns: Sequence[pa.ChunkedArray]
-    row_numbers: Sequence[int] | np.ndarray | None = None  # in a sheet or a text; otherwise they count from 1
+    row_numbers: RowNumbers | None = None  # in a sheet or a text; otherwise they count from 1
     has_semicolons: bool = False
     exact: frozenset[str] = frozenset()
 

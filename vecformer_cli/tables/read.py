@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet
 
 from vecformer_cli.core import VecformerError
@@ -60,28 +59,19 @@ def _from_path(path: Path, encoding: str | None) -> Cells:
 
 
 def _tidy(source: str, cells: Cells) -> Table:
-    named = [
-        (str(name).strip(), trimmed(column)) for name, column in zip(cells.names, cells.columns, strict=True)
-    ]
+    named = list(zip((str(name).strip() for name in cells.names), map(trimmed, cells.columns), strict=True))
     named = [(name, column) for name, column in named if name or column.null_count < len(column)]
     if not named:
         raise VecformerError(f"{source} is empty. {_FIX}")
-    columns = [column for _, column in named]
+    names, columns = [name for name, _ in named], [column for _, column in named]
     numbers = range(1, len(columns[0]) + 1) if cells.row_numbers is None else cells.row_numbers
     if all(column.null_count for column in columns):
         is_filled = reduce(pc.or_, (column.is_valid() for column in columns))
         columns = [column.filter(is_filled) for column in columns]
         numbers = np.asarray(numbers)[is_filled.to_numpy()]
-    return Table(
-        source,
-        [name for name, _ in named],
-        columns,
-        numbers,
-        cells.row_numbers is not None,
-        cells.has_semicolons,
-        common_thousands_mark(column for name, column in named if name not in cells.exact),
-        cells.exact,
-    )
+    mark = common_thousands_mark(column for name, column in named if name not in cells.exact)
+    may_lack_header = cells.row_numbers is not None
+    return Table(source, names, columns, numbers, may_lack_header, cells.has_semicolons, mark, cells.exact)
 
 
 def _from_frame(frame: pd.DataFrame) -> Cells:
@@ -93,11 +83,13 @@ def _from_frame(frame: pd.DataFrame) -> Cells:
 
 
 def _array(column: pd.Series) -> pa.Array:
+    if column.dtype not in (object, "category") or pd.api.types.infer_dtype(column) == "string":
+        return pa.array(column)
     if column.dtype == object and isinstance(next(iter(column.dropna()), None), list | tuple | np.ndarray):
         with suppress(pa.ArrowException):
             if pa.types.is_primitive((lists := pa.array(column)).type.value_type):
                 return lists
-    return pa.array(column.astype("string") if column.dtype in (object, "category") else column)
+    return pa.array(column.astype("string"))
 
 
 def _from_parquet(path: Path, files: list[File]) -> Cells:
@@ -110,16 +102,12 @@ def _from_parquet(path: Path, files: list[File]) -> Cells:
 
 def _from_workbook(path: Path, file: File) -> Cells:
     """Its first sheet."""
-    values = pd.read_excel(
-        BytesIO(file.read()), header=None, dtype=object, na_filter=False, engine="calamine"
-    )
+    book = BytesIO(file.read())
+    values = pd.read_excel(book, header=None, dtype=object, na_filter=False, engine="calamine")
     sheet = values.astype(str)
     top, names = find_header(sheet[:SAMPLE_ROWS].to_numpy().tolist())
     note_titles(path, top)
-    exact = frozenset(
-        name.strip()
-        for name, (_, cells) in zip(names, values[top + 1 :].items(), strict=True)
-        if float in map(type, cells)
-    )
+    body = values[top + 1 :]
+    exact = frozenset(name.strip() for place, name in enumerate(names) if float in map(type, body[place]))
     columns = [pa.chunked_array([cells], pa.large_string()) for _, cells in sheet[top + 1 :].items()]
     return Cells(names, columns, range(top + 2, len(sheet) + 1), exact=exact)

@@ -11,18 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vecformer_cli.core import VecformerError, did_you_mean, plain, some_of
-from vecformer_cli.tables.cells import (
-    CellError,
-    as_finite_numbers,
-    as_numbers,
-    as_text,
-    has_mark,
-    is_in_doubt,
-    refuse_points_in_doubt,
-    thousands_mark,
-)
+from vecformer_cli.tables import cells
+from vecformer_cli.tables.cells import CellError, as_finite_numbers, as_numbers, as_text
 
 ADDED = 0  # the row number of a node that is in no row of the file
+_NO_NAME = re.compile(r"|Unnamed: \d+|__index_level_0__")
 # As in Neo4j's age:int and person:ID(People).
 _TYPE = re.compile(
     r"(?<=.):(id|label|int|long|short|byte|float|double|boolean|char|string|(local)?date(time)?)"
@@ -48,21 +41,17 @@ class Table:
 
     def named_places(self) -> list[int]:
         """Without the column in which pandas or R only counts the rows."""
-        return [
-            place
-            for place, name in enumerate(self.names)
-            if not re.fullmatch(r"|Unnamed: \d+|__index_level_0__", name)
-        ]
+        return [place for place, name in enumerate(self.names) if not _NO_NAME.fullmatch(name)]
 
     def find(self, *names: str) -> int | None:
         """The place of the first of `names` that is here, spelt exactly or else loosely."""
         for name in names:
-            for spelling in (str.strip, plain, lambda name: plain(_TYPE.sub("", name))):
-                places = [
-                    place
-                    for place, own in enumerate(self.names)
-                    if spelling(own) == spelling(name) and (own == name or plain(name))
-                ]
+            # A name of punctuation alone has no loose spelling.
+            for spelt in (
+                (str.strip, plain, lambda name: plain(_TYPE.sub("", name))) if plain(name) else (str,)
+            ):
+                wanted = spelt(name)
+                places = [place for place, own in enumerate(self.names) if spelt(own) == wanted]
                 if len(places) > 1:
                     raise VecformerError(f"{self.source} has {len(places)} columns '{name}'. Rename them.")
                 if places:
@@ -95,10 +84,10 @@ class Table:
         """With `as_numbers` or `as_finite_numbers`, the table settles what the column leaves in doubt."""
         column = self.columns[place]
         try:
-            if parse in (as_numbers, as_finite_numbers) and is_in_doubt(column):
+            if parse in (as_numbers, as_finite_numbers) and cells.is_in_doubt(column):
                 if mark := self._thousands_in(place):
                     return parse(column, mark)
-                refuse_points_in_doubt(column, self.has_semicolons)
+                cells.refuse_points_in_doubt(column, self.has_semicolons)
             return parse(column)
         except CellError as error:
             cell = str(as_text(column[error.row :][:1])[0])
@@ -108,14 +97,12 @@ class Table:
     def _thousands_in(self, place: int) -> str | None:
         if self.names[place] in self.exact:
             return ","
-        if (
-            mark := (None if self.whole is None else thousands_mark(self.whole.columns[place]))
-            or self.thousands
-        ):
+        in_whole = None if self.whole is None else cells.thousands_mark(self.whole.columns[place])
+        if mark := in_whole or self.thousands:
             return mark
         # Whatever made true fractions of the other columns would have done so here, were these decimals.
         has_fractions = self.exact or any(pa.types.is_floating(column.type) for column in self.columns)
-        return "," if has_fractions and has_mark(self.columns[place], ",") else None
+        return "," if has_fractions and cells.has_mark(self.columns[place], ",") else None
 
     def numbers(self, place: int) -> np.ndarray:
         """NaN where a cell is blank."""
@@ -124,18 +111,13 @@ class Table:
     def take(self, rows: np.ndarray) -> Table:
         """These rows, given as places or as a mask. Their cells are read as in the whole table."""
         rows = np.arange(len(self))[rows]
-        return replace(
-            self,
-            columns=[column.take(rows) for column in self.columns],
-            row_numbers=np.asarray(self.row_numbers)[rows],
-            whole=self if self.whole is None else self.whole,
-        )
+        columns, numbers = [column.take(rows) for column in self.columns], np.asarray(self.row_numbers)[rows]
+        whole = self if self.whole is None else self.whole
+        return replace(self, columns=columns, row_numbers=numbers, whole=whole)
 
     def with_more_rows(self, place: int, ids: pa.Array) -> Table:
         """They have these ids, and are otherwise blank."""
-        columns = [
-            pa.chunked_array([*column.chunks, pa.nulls(len(ids), column.type)]) for column in self.columns
-        ]
+        columns = [pa.chunked_array([*each.chunks, pa.nulls(len(ids), each.type)]) for each in self.columns]
         own = self.columns[place] if self.columns[place].type == ids.type else self.text(place)
         columns[place] = pa.chunked_array([*own.chunks, ids.cast(own.type)])
         return replace(self, columns=columns, row_numbers=np.r_[self.row_numbers, np.full(len(ids), ADDED)])
@@ -150,10 +132,9 @@ class Table:
         """With these words taken for blank cells in these columns."""
         columns, blank = list(self.columns), pa.array([word.lower() for word in words], pa.large_string())
         for place in places if words else ():
-            if pa.types.is_nested(columns[place].type):
-                continue
-            text = pc.replace_substring_regex(pc.utf8_lower(self.text(place)), r"\.0$", "")
-            columns[place] = pc.if_else(pc.is_in(text, blank), None, columns[place])
+            if not pa.types.is_nested(columns[place].type):
+                text = pc.replace_substring_regex(pc.utf8_lower(self.text(place)), r"\.0$", "")
+                columns[place] = pc.if_else(pc.is_in(text, blank), None, columns[place])
         return replace(self, columns=columns)
 
     def without_header(self) -> Table:
@@ -162,16 +143,7 @@ class Table:
             pa.chunked_array([pa.array([name or None], pa.large_string()), *self.text(place).chunks])
             for place, name in enumerate(self.names)
         ]
-        first = self.row_numbers[0] - 1 if len(self) else 1
-        numbers = (
-            range(first, self.row_numbers.stop)
-            if isinstance(self.row_numbers, range)
-            else np.r_[first, self.row_numbers]
-        )
-        return replace(
-            self,
-            names=[str(place + 1) for place in range(len(columns))],
-            columns=columns,
-            row_numbers=numbers,
-            may_lack_header=False,
-        )
+        names = [str(place + 1) for place in range(len(columns))]
+        first, others = self.row_numbers[0] - 1 if len(self) else 1, self.row_numbers
+        numbers = range(first, others.stop) if isinstance(others, range) else np.r_[first, others]
+        return replace(self, names=names, columns=columns, row_numbers=numbers, may_lack_header=False)

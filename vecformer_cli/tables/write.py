@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
 from vecformer_cli.core import VecformerError
 from vecformer_cli.files import FileKind, as_no_formula, writing
+from vecformer_cli.tables.cells import any_match, as_text
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +49,7 @@ def _separator(path: Path) -> str:
 def write_table(frame: pd.DataFrame, out: Path) -> None:
     require_table_format(out)
     table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
-    columns = [
-        _as_text(column) if pa.types.is_dictionary(column.type) else column for column in table.columns
-    ]
+    columns = [as_text(column) if pa.types.is_dictionary(column.type) else column for column in table.columns]
     with writing(out) as path:
         if out.suffix.lower() == ".parquet":
             pyarrow.parquet.write_table(pa.table(columns, table.column_names), path)
@@ -59,17 +57,11 @@ def write_table(frame: pd.DataFrame, out: Path) -> None:
             _write_text(table.column_names, columns, path)
 
 
-def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return column.cast(pa.large_string())
-
-
 def _without_formulas(name: str, cells: list[str | None]) -> pa.Array:
     safe = [cell and as_no_formula(cell) for cell in cells]
     if safe != cells:
-        log.warning(
-            "Cells of '%s' that a spreadsheet would run now start with '. Parquet keeps them as they are.",
-            name,
-        )
+        note = "Cells of '%s' that a spreadsheet would run now start with '. Parquet keeps them as they are."
+        log.warning(note, name)
     return pa.array(safe)
 
 
@@ -77,14 +69,13 @@ def _write_text(names: list[str], columns: list[pa.ChunkedArray], path: Path) ->
     separator, needs_quotes = _separator(path), False
     for place, column in enumerate(columns):
         if column.type in (pa.string(), pa.large_string()):
-            if pc.any(pc.match_substring_regex(column, r"^\s*[=@+-]")).as_py():
+            if any_match(column, r"^\s*[=@+-]"):
                 columns[place] = _without_formulas(names[place], column.to_pylist())
-            needs_quotes |= bool(pc.any(pc.match_substring_regex(column, r'[",;\t\r\n]')).as_py())
+            needs_quotes |= any_match(column, r'[",;\t\r\n]')
     header = io.StringIO()
     csv.writer(header, delimiter=separator, lineterminator="\n").writerow(map(as_no_formula, names))
-    style = pyarrow.csv.WriteOptions(
-        include_header=False, delimiter=separator, quoting_style="needed" if needs_quotes else "none"
-    )
+    quoting = "needed" if needs_quotes else "none"
+    style = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, quoting_style=quoting)
     with pa.output_stream(path, "gzip" if path.suffix.lower() == ".gz" else None) as stream:
         stream.write(header.getvalue().encode())
         pyarrow.csv.write_csv(pa.table(columns, names), stream, style)

@@ -52,17 +52,9 @@ class FeatureShift(Loader):
             join_environments(some, origin=torch.arange(len(labels)).repeat(len(some)))
             for some in (copies[:SEEN_IN_TRAINING], copies[SEEN_IN_TRAINING:])
         )
-        return Dataset(
-            Task.of_classes(range(labels.max() + 1)),
-            seen,
-            {
-                "random": random_split(
-                    seen.y, seed, train=0.5, valid=0.25, origin=seen.origin if strict else None
-                )
-            },
-            held_out={"ood": Subset(shifted, torch.arange(len(shifted.y)))},
-            strict=strict,
-        )
+        split = random_split(seen.y, seed, train=0.5, valid=0.25, origin=seen.origin if strict else None)
+        held_out = {"ood": Subset(shifted, torch.arange(len(shifted.y)))}
+        return Dataset(Task.of_classes(range(labels.max() + 1)), seen, {"random": split}, held_out, strict)
 
 
 class StrictShift(FeatureShift):

@@ -30,16 +30,11 @@ class Molecules(Loader):
         with reading(folder, "Its files do not belong together; replace them."):
             task, y = _task(read_part(folder, "raw/graph-label", np.float32), evaluator)
             graph = read_graphs(folder, y, molecules=True)
-            split = read_split(folder, "scaffold", graph.y)
+            splits = {"scaffold": read_split(folder, "scaffold", graph.y)}
         metric = _METRICS[evaluator.eval_metric]
-        return Dataset(
-            task,
-            graph,
-            {"scaffold": split},
-            metrics=(metric, "accuracy", "macro_f1") if task.has_classes else (metric,),
-            scorers={metric: partial(_official_score, evaluator)},
-            batch_source="graphs",
-        )
+        metrics = (metric, "accuracy", "macro_f1") if task.has_classes else (metric,)
+        scorers = {metric: partial(_official_score, evaluator)}
+        return Dataset(task, graph, splits, metrics=metrics, scorers=scorers, batch_source="graphs")
 
 
 def _task(labels: np.ndarray, evaluator: Any) -> tuple[Task, np.ndarray]:

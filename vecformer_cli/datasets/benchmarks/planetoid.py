@@ -26,10 +26,8 @@ class Planetoid(Loader):
 
     def load(self, seed: int) -> Dataset:
         features, edges, labels = open_planetoid(self.name, self.data_dir)
-        graph = make_graph(features, edges, labels)
-        return Dataset(
-            Task.of_classes(range(labels.max() + 1)), graph, {"random": random_split(graph.y, seed)}
-        )
+        task, graph = Task.of_classes(range(labels.max() + 1)), make_graph(features, edges, labels)
+        return Dataset(task, graph, {"random": random_split(graph.y, seed)})
 
 
 def open_planetoid(name: str, data_dir: Path | None) -> Arrays:
@@ -51,9 +49,8 @@ def read_planetoid(path_of: Callable[[str], Path]) -> Arrays:
         known = sp.vstack([parts["allx"], parts["tx"]], format="coo")
         nodes = np.concatenate([np.arange(len(parts["ally"])), parts["test.index"]])
         # 15 CiteSeer nodes are in no file but the graph. As in PyG, they get no words and class 0.
-        features = sp.csr_array(
-            (known.data, (nodes[known.row], known.col)), (nodes.max() + 1, known.shape[1])
-        )
+        shape = nodes.max() + 1, known.shape[1]
+        features = sp.csr_array((known.data, (nodes[known.row], known.col)), shape)
         labels = np.zeros(features.shape[0], np.int64)
         labels[nodes] = np.vstack([parts["ally"], parts["ty"]]).argmax(1)
         edges = np.array([(node, other) for node, others in parts["graph"].items() for other in others]).T

@@ -37,24 +37,16 @@ class Twitch(Loader):
         held_out = {"ood": Subset(shifted, torch.arange(len(shifted.y)))}
         for environment, name in enumerate(HELD_OUT):
             held_out[name] = Subset(shifted, (shifted.environment == environment).nonzero()[:, 0])
-        return Dataset(
-            Task.of_classes(("not mature", "mature")),
-            seen,
-            {"random": random_split(seen.y, seed, train=0.5, valid=0.25)},
-            held_out,
-            metrics=("roc_auc", "accuracy", "macro_f1"),
-        )
+        task = Task.of_classes(("not mature", "mature"))
+        splits = {"random": random_split(seen.y, seed, train=0.5, valid=0.25)}
+        return Dataset(task, seen, splits, held_out, metrics=("roc_auc", "accuracy", "macro_f1"))
 
     def _read(self, language: str) -> tuple[sp.csr_array, np.ndarray, np.ndarray]:
-        features_path, edges_path, target_path = (
-            locate(TWITCH[language][part], self.data_dir)
-            for part in ("features.json", "edges.csv", "target.csv")
-        )
+        files = TWITCH[language].values()
+        features_path, edges_path, target_path = (locate(file, self.data_dir) for file in files)
         with reading(features_path, REPLACE_IT):
             active = json.loads(features_path.read_bytes())
-            entries = np.array(
-                [(int(node), index) for node, indices in active.items() for index in set(indices)]
-            )
+            entries = np.array([(int(node), index) for node in active for index in set(active[node])])
             features = sp.csr_array((np.ones(len(entries)), tuple(entries.T)), (len(active), FEATURES))
         with reading(edges_path, REPLACE_IT):
             ends = np.array(_read_columns(edges_path, "from", "to"), int)

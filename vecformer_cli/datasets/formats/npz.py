@@ -14,7 +14,7 @@ from vecformer_cli.core import Task
 from vecformer_cli.datasets.base import Dataset, Loader, Opener, no_labels
 from vecformer_cli.datasets.benchmarks.download import REPLACE_IT, locate
 from vecformer_cli.datasets.benchmarks.sources import NPZ_BENCHMARKS
-from vecformer_cli.datasets.graphs import make_graph
+from vecformer_cli.datasets.graphs import Matrix, make_graph
 from vecformer_cli.datasets.labels import LabelOptions, labels_of_array
 from vecformer_cli.datasets.npz_file import read_npz
 from vecformer_cli.datasets.splits import PARTS, random_split, split_from_arrays
@@ -60,16 +60,16 @@ class NpzOpener(Opener):
             return _dataset(arrays, seed, path, self.options, self.purpose.task)
 
 
-def read_arrays(path: Path) -> tuple[sp.csr_array | np.ndarray, np.ndarray, np.ndarray]:
+def read_arrays(path: Path) -> tuple[Matrix, np.ndarray, np.ndarray]:
     """The features, 2 × E edges and labels of a graph file."""
     return _graph_arrays(read_npz(path, _ARRAYS))
 
 
-def _graph_arrays(arrays: dict[str, np.ndarray]) -> tuple[sp.csr_array | np.ndarray, np.ndarray, np.ndarray]:
+def _graph_arrays(arrays: dict[str, np.ndarray]) -> tuple[Matrix, np.ndarray, np.ndarray]:
     return *_features_and_edges(arrays), arrays["labels" if "attr_data" in arrays else "node_labels"]
 
 
-def _features_and_edges(arrays: dict[str, np.ndarray]) -> tuple[sp.csr_array | np.ndarray, np.ndarray]:
+def _features_and_edges(arrays: dict[str, np.ndarray]) -> tuple[Matrix, np.ndarray]:
     if "attr_data" in arrays:
         return _csr(arrays, "attr"), np.stack(_csr(arrays, "adj").nonzero())
     edges = arrays["edges"].reshape(0, 2) if arrays["edges"].size == 0 else arrays["edges"]

@@ -44,9 +44,8 @@ def read_part(folder: Folder, name: str, dtype: type = np.int64) -> np.ndarray:
     file = folder / f"{name}.csv.gz"
     with reading(file), file.open("rb") as content:
         # In a file of one label column, an empty line is a missing label.
-        return pd.read_csv(
-            content, header=None, compression="gzip", dtype=dtype, skip_blank_lines=False
-        ).to_numpy()
+        frame = pd.read_csv(content, header=None, compression="gzip", dtype=dtype, skip_blank_lines=False)
+        return frame.to_numpy()
 
 
 def _has(folder: Folder, name: str) -> bool:
@@ -54,9 +53,7 @@ def _has(folder: Folder, name: str) -> bool:
 
 
 def read_split(folder: Folder, name: str, y: Tensor) -> Split:
-    listed = {
-        part: node_numbers(read_part(folder, f"split/{name}/{part}")[:, 0], len(y), part) for part in PARTS
-    }
+    listed = {of: node_numbers(read_part(folder, f"split/{name}/{of}")[:, 0], len(y), of) for of in PARTS}
     labelled = is_labelled(y).numpy()
     return split_from_arrays({part: rows[labelled[rows]] for part, rows in listed.items()}, y)
 
@@ -70,14 +67,13 @@ def read_graphs(folder: Folder, y: np.ndarray, *, molecules: bool) -> Graph:
     """The features of `molecules` are the numbers of ogb's atom and bond categories."""
     node_counts, edge_counts = (read_part(folder, f"raw/num-{of}-list")[:, 0] for of in ("node", "edge"))
     ends, features = read_part(folder, "raw/edge"), {}
-    for of, count in (("node", node_counts.sum()), ("edge", edge_counts.sum())):
+    counts = {"node": node_counts.sum(), "edge": edge_counts.sum()}
+    for of in counts:
         if molecules or _has(folder, f"{of}-feat"):
             features[of] = read_part(folder, f"raw/{of}-feat", np.int64 if molecules else np.float32)
-        if len(features.get(of, range(count))) != count or (len(y), len(ends)) != (
-            len(node_counts),
-            edge_counts.sum(),
-        ):
-            raise ValueError("the counts of graphs, nodes or edges differ between them")
+    features_fit = all(len(features[of]) == counts[of] for of in features)
+    if not (features_fit and len(y) == len(node_counts) and len(ends) == counts["edge"]):
+        raise ValueError("the counts of graphs, nodes or edges differ between them")
     if ((ends < 0) | (ends >= node_counts.repeat(edge_counts)[:, None])).any() or not node_counts.all():
         raise ValueError("an edge names a node outside its graph, or a graph has no node")
     edges = ends.T + (node_counts.cumsum() - node_counts).repeat(edge_counts)
@@ -92,9 +88,8 @@ def read_graphs(folder: Folder, y: np.ndarray, *, molecules: bool) -> Graph:
 def read_labels(
     folder: Folder, level: Level, options: LabelOptions, task: Task | None = None
 ) -> tuple[Task, np.ndarray]:
-    task, y = labels_of_array(
-        read_part(folder, f"raw/{level}-label", np.float32), folder, options, task, level
-    )
+    values = read_part(folder, f"raw/{level}-label", np.float32)
+    task, y = labels_of_array(values, folder, options, task, level)
     return task, y if task.has_classes else y.astype(np.float32)
 
 
@@ -105,11 +100,9 @@ def converted_nodes(name: str, folder: Folder, *, labelled: bool) -> tuple[Task,
         nodes = read_part(folder, "raw/num-node-list").item()
         edges = read_part(folder, "raw/edge", np.int32).T
         node_numbers([edges.min(), edges.max()], nodes, "raw/edge.csv.gz")
-        task, y = (
-            read_labels(folder, "node", LabelOptions())
-            if labelled
-            else (NO_TASK, no_labels(NO_TASK, nodes).numpy())
-        )
+        task, y = NO_TASK, no_labels(NO_TASK, nodes).numpy()
+        if labelled:
+            task, y = read_labels(folder, "node", LabelOptions())
         if _has(folder, "node-feat"):
             return task, read_part(folder, "raw/node-feat", np.float32), edges, y
         if not _has(folder, "edge-feat"):
@@ -146,9 +139,9 @@ class _OgbFolder(Opener):
 
 
 def _holds_many_graphs(path: Path) -> bool:
-    return _has(path, "graph-label") or (
-        not _has(path, "node-label") and len(read_part(path, "raw/num-node-list")) > 1
-    )
+    if _has(path, "graph-label"):
+        return True
+    return not _has(path, "node-label") and len(read_part(path, "raw/num-node-list")) > 1
 
 
 class OgbNodes(_OgbFolder):
@@ -161,9 +154,7 @@ class OgbNodes(_OgbFolder):
     def load(self, seed: int) -> Dataset:
         folder = Path(self.name)
         with reading(folder, "Mend its files."):
-            graph = converted_nodes(folder.name, folder, labelled=False)[
-                1
-            ]  # the labels depend on the settings
+            _, graph = converted_nodes(folder.name, folder, labelled=False)  # labels depend on the settings
             task, y = self._labels(len(graph.x))
             graph.y = torch.from_numpy(y)
             return self._dataset(task, graph, seed)
@@ -187,9 +178,6 @@ class OgbGraphs(_OgbFolder):
 
 def _are_molecules(folder: Path) -> bool:
     """Whether the atoms and bonds have the nine and three whole numbers that ogb gives them."""
-    parts = (
-        read_part(folder, f"raw/{of}-feat", np.float32)
-        for of in ("node", "edge")
-        if _has(folder, f"{of}-feat")
-    )
+    names = [f"{of}-feat" for of in ("node", "edge")]
+    parts = (read_part(folder, f"raw/{name}", np.float32) for name in names if _has(folder, name))
     return [part.shape[1] for part in parts if (part == part.round()).all()] == [9, 3]

@@ -61,13 +61,9 @@ class _Files:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self.files = {file.name.lower(): file for file in folder.iterdir() if not file.name.startswith(".")}
-        self.prefix, *others = sorted(
-            name.removesuffix(_EDGES) for name in self.files if name.endswith(_EDGES)
-        )
+        self.prefix, *others = sorted(name[: -len(_EDGES)] for name in self.files if name.endswith(_EDGES))
         if others:
-            raise VecformerError(
-                f"{folder} holds {self.prefix} and {others[0]}. Give each dataset its own folder."
-            )
+            raise VecformerError(f"{folder} holds {self.prefix} and {others[0]}. Give each its own folder.")
 
     def has(self, part: str) -> bool:
         return f"{self.prefix}_{part}.txt" in self.files
@@ -79,16 +75,13 @@ class _Files:
             raise VecformerError(f"{self.folder} has no file {self.prefix}_{part}.txt. Add it.")
         file = self.files[f"{self.prefix}_{part}.txt"]
         with reading(file, "It must hold only numbers, with decimal points, separated by commas."):
-            lines = [
-                line for line in file.read_text(encoding="utf-8-sig").splitlines() if line.strip(" \t,;")
-            ]
+            text = file.read_text(encoding="utf-8-sig")
+            lines = [line.strip() for line in text.splitlines() if line.strip(" \t,;")]
             if not lines:
                 raise ValueError("it is empty")
             # One separator per file, so that a decimal comma beside semicolons is not taken for another.
-            separator = next((mark for mark in ";\t," if mark in lines[0].strip()), None)
-            values = np.loadtxt(
-                map(str.strip, lines), delimiter=separator, comments=None, quotechar='"', ndmin=2
-            )
+            separator = next((mark for mark in ";\t," if mark in lines[0]), None)
+            values = np.loadtxt(lines, delimiter=separator, comments=None, quotechar='"', ndmin=2)
             if rows is not None and len(values) != rows:
                 raise ValueError(f"it has {len(values)} rows where {rows} are needed")
             if columns and values.shape[1] != columns:
@@ -112,9 +105,8 @@ class _Files:
                 node_names = [f"degree={degree}" for degree in range(MOST_DEGREES + 1)]
             order = np.argsort(graph_of_node, kind="stable")
             edge_features, edge_names = self._features("edge", edges.shape[1], options)
-            graph = make_collection(
-                graph_of_node[order], features[order], order.argsort()[edges], edge_features, y
-            )
+            edges = order.argsort()[edges]
+            graph = make_collection(graph_of_node[order], features[order], edges, edge_features, y)
         splits = {"random": random_split(graph.y, seed, 0.8, 0.1)}
         names = {"node": node_names, "edge": edge_names}
         return Dataset(task, graph, splits, feature_names=names, batch_source="graphs")
@@ -149,20 +141,17 @@ def _check_structure(graph_of_node: np.ndarray, edges: np.ndarray) -> None:
     graphs = np.unique(graph_of_node)
     if not len(graphs) or graphs[0] != 0 or graphs[-1] != len(graphs) - 1:
         raise ValueError("the graph indicator must number the graphs from 1, without gaps")
-    if len(outside := edges[(edges < 0) | (edges >= len(graph_of_node))]):
-        raise ValueError(
-            f"an edge names node {outside[0] + 1}, but the nodes are numbered 1 to {len(graph_of_node)}"
-        )
+    nodes = len(graph_of_node)
+    if len(outside := edges[(edges < 0) | (edges >= nodes)]):
+        raise ValueError(f"an edge names node {outside[0] + 1}, but the nodes are numbered 1 to {nodes}")
     sizes = np.bincount(graph_of_node)
     is_bare = np.bincount(graph_of_node[edges[0]], minlength=len(sizes))[sizes > 1] == 0
     if edges.max() < sizes.max() and is_bare.any():
         raise ValueError(
-            f"no edge names a node above {edges.max() + 1} of {len(graph_of_node):,}, so the node numbers "
+            f"no edge names a node above {edges.max() + 1} of {nodes:,}, so the node numbers "
             "seem to restart in each graph. The format counts on through all graphs"
         )
     if len(crossing := np.flatnonzero(np.not_equal(*graph_of_node[edges]))):
         raise ValueError(f"edge number {crossing[0] + 1} joins two graphs")
-    if is_bare.sum() > len(is_bare) / 2:
-        raise ValueError(
-            f"{is_bare.sum():,} of the {len(sizes):,} graphs have no edge. Check the nodes' numbers"
-        )
+    if (bare := is_bare.sum()) > len(is_bare) / 2:
+        raise ValueError(f"{bare:,} of the {len(sizes):,} graphs have no edge. Check the nodes' numbers")

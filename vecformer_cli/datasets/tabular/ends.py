@@ -44,11 +44,8 @@ def with_every_edge(edges: Table, ids: pa.Array | None, options: TableOptions) -
         return edges.without_header()
     is_named = {*names} & {options.source, options.target, *options.edge_columns} or usual_ends(edges)
     if ids is None and not is_named:
-        log.warning(
-            "Taking %s as the header of %s. If that is an edge, add --set edge_header=false.",
-            ", ".join(names),
-            edges.source,
-        )
+        fix = "If that is an edge, add --set edge_header=false."
+        log.warning("Taking %s as the header of %s. %s", ", ".join(names), edges.source, fix)
     return edges
 
 
@@ -65,15 +62,10 @@ def end_columns(edges: Table, ids: pa.Array | None, options: TableOptions) -> li
         ends = [*usual]
     weight = edges.find(options.weight) if options.weight else None
     free = [place for place in edges.named_places() if place not in (weight, *ends)]
-    if (
-        len(free) < ends.count(None)
-        or ends[0] == ends[1] is not None
-        or (weight is not None and weight in ends)
-    ):
-        raise VecformerError(
-            f"{edges.source} needs two columns, one for each end of an edge"
-            f"{', beside its weights' * (weight is not None)}. It has: {some_of(edges.names)}."
-        )
+    is_shared = ends[0] == ends[1] is not None or (weight is not None and weight in ends)
+    if is_shared or len(free) < ends.count(None):
+        need = "two columns, one for each end of an edge" + ", beside its weights" * (weight is not None)
+        raise VecformerError(f"{edges.source} needs {need}. It has: {some_of(edges.names)}.")
     if options.edge_columns and None in ends:
         free = _in_place_of_trained(edges, ids, options, free, ends.count(None))
     return [free.pop(0) if place is None else place for place in ends]

@@ -116,12 +116,10 @@ def _from_json(path: Path, ids: pa.Array, options: TableOptions) -> FeatureMatri
     listed = json.loads(file.read(), object_pairs_hook=_no_repeats)
     if not isinstance(listed, dict):
         raise ValueError("it is not an object with ids as its keys")
-    rows = places_of(pa.chunked_array([list(listed)], pa.large_string()), ids)
+    rows = places_of(pa.array(list(listed), pa.large_string()), ids)
     if (rows < 0).any() and options.unknown_nodes != "drop":
-        raise VecformerError(
-            f"{path} has the id '{list(listed)[rows.argmin()]}', which is no node's. "
-            "Add the node, check --id, or add --set unknown_nodes=drop."
-        )
+        fix = "Add the node, check --id, or add --set unknown_nodes=drop."
+        raise VecformerError(f"{path} has the id '{list(listed)[rows.argmin()]}', which is no node's. {fix}")
     if (counts := np.bincount(rows[rows >= 0], minlength=1)).max() > 1:
         raise ValueError(f"the id '{ids[counts.argmax()]}' must have one list of numbers")
     if lacking := len(ids) - np.count_nonzero(rows >= 0):

@@ -2,9 +2,11 @@
 
 import hashlib
 import logging
+from collections.abc import Iterator
 from copy import copy
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from itertools import accumulate, groupby, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,7 +21,7 @@ from vecformer_cli.core import Task, VecformerError, shell_word
 from vecformer_cli.datasets.base import FittedFeatures, Split
 from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.graphs import Matrix, to_tensor
-from vecformer_cli.datasets.leaks import gives_away, warn_of_leaks
+from vecformer_cli.datasets.leaks import LeakTest, warn_of_leak, warn_of_leaks
 from vecformer_cli.datasets.structure import structural_features
 from vecformer_cli.datasets.tabular.columns import Column, fit_column
 from vecformer_cli.datasets.tabular.feature_files import FeatureMatrix
@@ -39,6 +41,17 @@ class Fitted(BaseModel):
     weight_unit: float | None = None  # the mean weight of an edge in training
 
 
+class Stacked(NamedTuple):
+    """Blocks of features side by side."""
+
+    x: Matrix
+    columns: list[tuple[str, int]]  # each block's name and width
+
+    def blocks(self, rows: np.ndarray) -> list[Matrix]:
+        x, ends = self.x[rows], accumulate((width for _, width in self.columns), initial=0)
+        return [x[:, start:end] for start, end in pairwise(ends)]
+
+
 def mean_weight(weights: np.ndarray) -> float:
     return float(weights.mean()) if len(weights) else 1.0
 
@@ -50,7 +63,6 @@ def in_unit(weights: np.ndarray, unit: float) -> np.ndarray:
 @dataclass
 class NodeFeatures(FittedFeatures):
     nodes: Table
-    ids: pa.Array
     reserved: dict[int, str]  # the columns that are no features, and what they are instead
     matrix: FeatureMatrix | None
     adjacency: sp.csr_array
@@ -58,6 +70,8 @@ class NodeFeatures(FittedFeatures):
     y: np.ndarray
     options: TableOptions
     period: Tensor | None  # the nodes that training may see, if not all
+    # What `fit` returned, and its features. Those serve until `review`, so that a training encodes once.
+    kept: tuple[Any, Stacked] | None = None
 
     def digest(self) -> bytes:
         digest = hashlib.sha256()
@@ -66,120 +80,116 @@ class NodeFeatures(FittedFeatures):
                 digest.update(_hashes(column).data)
         if self.matrix:
             values = self.matrix.values
-            for part in (
-                (values.indptr.astype(int), values.indices.astype(int), values.data)
-                if sp.issparse(values)
-                else [values]
-            ):
+            is_sparse = sp.issparse(values)
+            places = [values.indptr.astype(int), values.indices.astype(int)] if is_sparse else []
+            for part in (*places, values.data if is_sparse else values):
                 digest.update(np.ascontiguousarray(part).data)
         return digest.digest()
 
-    def _among(self, rows: np.ndarray) -> "NodeFeatures":
-        return replace(
-            self,
-            nodes=self.nodes.take(rows),
-            ids=self.ids.take(rows),
-            matrix=self.matrix and self.matrix._replace(values=self.matrix.values[rows]),
-            adjacency=self.adjacency[rows][:, rows],
-            y=self.y[rows],
-            period=None,
-        )
-
     def fit(self, split: Split) -> dict[str, Any]:
-        if self.period is not None:
+        nodes, adjacency, matrix = self.nodes, self.adjacency, self.matrix
+        rows = None if self.period is None else self.period.nonzero()[:, 0].numpy()
+        if rows is not None:
             log.info("Training sees only the nodes of its own period, and the edges among them.")
-            return self._among(self.period.nonzero()[:, 0].numpy()).fit(split)
-        categorical = {self.nodes.place(name) for name in self.options.categorical}
-        columns, lines = [], []
-        for place, name in enumerate(self.nodes.names):
-            if place not in self.reserved:
-                found = fit_column(
-                    self.nodes, place, is_category=place in categorical, dates=self.options.dates
-                )
-                is_left_out = isinstance(found, str)
-                lines.append(
-                    (is_left_out, f"  {name or '(no name)'}: {'left out, as ' * is_left_out}{found}")
-                )
-                columns += [] if isinstance(found, str) else [found]
-        shown = [
-            line for number, (is_left_out, line) in enumerate(lines) if is_left_out or number < MOST_DESCRIBED
-        ]
-        shown += [f"  and {len(lines) - len(shown):,} more columns"] * (len(shown) < len(lines))
-        if self.matrix:
-            shown.append(f"  --features: {self.matrix.values.shape[1]:,} columns")
+            nodes, adjacency = nodes.take(rows), adjacency[rows][:, rows]
+        categorical = {nodes.place(name) for name in self.options.categorical}
+        places = [place for place in range(len(nodes.names)) if place not in self.reserved]
+        columns, blocks, lines = [], [], []
+        for number, place in enumerate(places):
+            found = fit_column(nodes, place, is_category=place in categorical, dates=self.options.dates)
+            if isinstance(found, str):
+                lines.append(f"  {nodes.names[place] or '(no name)'}: left out, as {found}")
+                continue
+            column, values = found
+            place = self._place_of(column.name)  # later tables must find it by its name
+            columns.append(column)
+            blocks.append(column.encode(values if rows is None else column.read(self.nodes, place)))
+            if number < MOST_DESCRIBED:
+                lines.append(f"  {column.name}: {column}")
+        if more := len(places) - len(lines):
+            lines.append(f"  and {more:,} more columns")
+        width = matrix.values.shape[1] if matrix else 0
+        if matrix:
+            lines.append(f"  --features: {width:,} columns")
         elif not columns:
-            shown.append("  no features, so degrees and PageRank serve")
-        log.info("%s: %s nodes\n%s", self.nodes.source, f"{len(self.ids):,}", "\n".join(shown))
-        width = self.matrix.values.shape[1] if self.matrix else 0
-        if self.matrix and self.matrix.is_open_ended:
-            width = int(self.matrix.values.indices.max(initial=0)) + 1
-        unit = mean_weight(self.adjacency.data) if self.options.weight else None
-        return Fitted(columns=columns, matrix_width=width, weight_unit=unit).model_dump()
+            lines.append("  no features, so degrees and PageRank serve")
+        log.info("%s: %s nodes\n%s", nodes.source, f"{len(nodes):,}", "\n".join(lines))
+        if matrix and matrix.is_open_ended:
+            width = int((matrix.values if rows is None else matrix.values[rows]).indices.max(initial=0)) + 1
+        unit = mean_weight(adjacency.data) if self.options.weight else None
+        fitted = Fitted(columns=columns, matrix_width=width, weight_unit=unit)
+        stored = fitted.model_dump()
+        self.kept = (stored, self._stacked(fitted, blocks)) if columns or matrix else None
+        return stored
 
     def review(self, fitted: Any, split: Split) -> None:
-        for column in Fitted.model_validate(fitted).columns:
-            encoded = column.encode(self.nodes, self._place_of(column.name))
-            if gives_away(encoded, self.task, self.y, split["train"].numpy()):
-                log.warning(
-                    "'%s' alone predicts the label, or one of its classes, almost perfectly. If it is not "
-                    "known before the label is, it is a leak: train from the start with --ignore %s",
-                    column.name,
-                    shell_word(column.name.replace(",", "")),  # commas part names, which match without them
-                )
+        columns, training_rows = Fitted.model_validate(fitted).columns, split["train"].numpy()
+        test = LeakTest(self.task, self.y, training_rows)
+        if self.kept and self.kept[0] is fitted:
+            blocks, self.kept = self.kept[1].blocks(test.rows), None
+        else:
+            blocks = [block[test.rows] for block in self._encoded(self.nodes, columns)]
+        for column, block in zip(columns, blocks, strict=False):  # the last block may be the matrix
+            if test.gives_away(block):
+                name = shell_word(column.name.replace(",", ""))  # commas part names, which match without them
+                warn_of_leak(f"'{column.name}'", f"train from the start with --ignore {name}")
         if self.matrix:
-            warn_of_leaks(self.matrix.values, self.task, self.y, split["train"].numpy(), "--features")
+            warn_of_leaks(self.matrix.values, self.task, self.y, training_rows, "--features")
 
     def apply(self, graph: Graph, fitted: Any) -> Graph:
-        if "nodes" in graph and len(graph.nodes) < len(self.ids):
-            return self._among(graph.nodes.numpy()).apply(graph, fitted)
+        kept = self.kept[1] if self.kept and self.kept[0] is fitted else None
         with reading("the run's columns", "Give it data of the kind that it was trained on."):
             fitted = Fitted.model_validate(fitted)
-        blocks = [
-            (f"'{column.name}'", column.encode(self.nodes, self._place_of(column.name)))
-            for column in fitted.columns
-        ]
-        if fitted.matrix_width or self.matrix:
-            blocks.append(("--features", self._matrix_of_width(fitted.matrix_width)))
-        blocks = blocks or [
-            (name, values[:, None]) for name, values in structural_features(self.adjacency).items()
-        ]
-        parts = [block for _, block in blocks]
+        rows = graph.nodes.numpy() if "nodes" in graph and len(graph.nodes) < len(self.nodes) else None
+        adjacency = self.adjacency if rows is None else self.adjacency[rows][:, rows]
+        if kept:
+            x, columns = kept.x if rows is None else kept.x[rows], kept.columns
+        elif fitted.columns or fitted.matrix_width or self.matrix:
+            nodes = self.nodes if rows is None else self.nodes.take(rows)
+            x, columns = self._stacked(fitted, list(self._encoded(nodes, fitted.columns)), rows)
+        else:
+            structure = structural_features(adjacency)
+            x, columns = np.column_stack(list(structure.values())), [(name, 1) for name in structure]
         full = copy(graph)
-        full.x = to_tensor(
-            sp.hstack(list(map(sp.csr_array, parts))) if any(map(sp.issparse, parts)) else np.hstack(parts)
-        )
-        full.columns = [(name, block.shape[1]) for name, block in blocks]
-        if (
-            self.options.weight and fitted.weight_unit
-        ):  # format version 1 has none, and takes each graph's mean
-            full.edge_weight = torch.from_numpy(in_unit(self.adjacency.data, fitted.weight_unit))
+        full.x, full.columns = to_tensor(x), columns
+        if self.options.weight and fitted.weight_unit:  # format version 1 has none, and takes a graph's mean
+            full.edge_weight = torch.from_numpy(in_unit(adjacency.data, fitted.weight_unit))
         return full
+
+    def _encoded(self, nodes: Table, columns: list[Column]) -> Iterator[Matrix]:
+        return (column.encode(column.read(nodes, self._place_of(column.name))) for column in columns)
+
+    def _stacked(self, fitted: Fitted, encoded: list[Matrix], rows: np.ndarray | None = None) -> Stacked:
+        blocks = [(f"'{column.name}'", block) for column, block in zip(fitted.columns, encoded, strict=True)]
+        if fitted.matrix_width or self.matrix:
+            matrix = self._matrix_of_width(fitted.matrix_width)
+            blocks.append(("--features", matrix if rows is None else matrix[rows]))
+        # Each sparse matrix has a fixed cost, so dense neighbours are joined first.
+        runs = groupby((block for _, block in blocks), sp.issparse)
+        parts = [part for is_sparse, run in runs for part in (run if is_sparse else [np.hstack(list(run))])]
+        x = sp.hstack(list(map(sp.csr_array, parts))) if any(map(sp.issparse, parts)) else parts[0]
+        return Stacked(x, [(name, block.shape[1]) for name, block in blocks])
 
     def _place_of(self, name: str) -> int:
         if (place := self.nodes.find(name)) is None:
-            raise VecformerError(
-                f"{self.nodes.source} lacks the column '{name}', which the run was trained on. Add it."
-            )
+            lack = f"{self.nodes.source} lacks the column '{name}'"
+            raise VecformerError(f"{lack}, which the run was trained on. Add it.")
         if place in self.reserved:
             raise VecformerError(
                 f"The run was trained with '{name}' as a feature, so it cannot now be the "
-                f"{self.reserved[place]}. Train again, with the same --label, --ignore and --split from the "
-                "start."
+                f"{self.reserved[place]}. Train from the start with the same --label, --ignore and --split."
             )
         return place
 
     def _matrix_of_width(self, width: int) -> Matrix:
         if not (self.matrix and width):
-            raise VecformerError(
-                f"The run was trained with{'out' * (not width)} --features. Give it data of that kind."
-            )
+            how = "with" if width else "without"
+            raise VecformerError(f"The run was trained {how} --features. Give it data of that kind.")
         values = self.matrix.values
         if values.shape[1] != width:
             if not self.matrix.is_open_ended:
-                raise VecformerError(
-                    f"--features has {values.shape[1]:,} columns, and the run was trained on {width:,}. Give "
-                    "it the same ones."
-                )
+                found = f"--features has {values.shape[1]:,} columns"
+                raise VecformerError(f"{found}, and the run was trained on {width:,}. Give it the same ones.")
             if values.indices.max(initial=0) >= width:
                 log.warning("Leaving out the features from number %d on, which training never saw.", width)
             values = values.copy()

@@ -17,25 +17,19 @@ from vecformer_cli.datasets.tabular.links import Links, adjacency, id_column, id
 from vecformer_cli.datasets.tabular.matrices import read_edges
 from vecformer_cli.datasets.tabular.options import TableOptions
 from vecformer_cli.datasets.tabular.spellings import require_all_digits
+from vecformer_cli.datasets.tabular.splits import split_column
 from vecformer_cli.datasets.tabular.unlisted import with_unlisted
 from vecformer_cli.tables import Table, read_table
 from vecformer_cli.tables.packing import PARQUET, WORKBOOKS, format_of
 
-_OF_THE_NODES = {
-    "id": "--id",
-    "ignore": "--ignore",
-    "categorical": "--categorical",
-    "environment": "--environment",
-    "missing": "--set missing",
-    "unlabelled": "--set unlabelled",
-    "dates": "--set dates",
-    "unknown_nodes": "--set unknown_nodes",
-}
+# The settings that are about the table of nodes.
+_FLAGS = ("id", "ignore", "categorical", "environment")
+_SETTINGS = ("missing", "unlabelled", "dates", "unknown_nodes")
 
 
 class GraphTables(NamedTuple):
     nodes: Table  # one row per node
-    id_place: int
+    reserved: dict[int, str]  # the columns that are no features, and what they are instead
     ids: pa.Array
     adjacency: sp.csr_array
     settled: dict[str, Any]  # the options that had to be guessed, which a run keeps for later tables
@@ -46,6 +40,10 @@ def read_graph_tables(options: TableOptions, purpose: Purpose) -> GraphTables:
         raise VecformerError("--edges is missing. Give the table with one row per edge.")
     if options.nodes is None and options.label and purpose.reads_labels:
         raise VecformerError("--nodes is missing. Give the table with each node's id and label.")
+    given = [f"--{name}" for name in _FLAGS if getattr(options, name)]
+    given += [f"--set {name}" for name in _SETTINGS if getattr(options, name)]
+    if given and options.nodes is None and not options.is_from_a_run:
+        raise VecformerError(f"{given[0]} is about the table of nodes. Add --nodes, or leave it out.")
     nodes, id_place, ids, edges, ends, is_matrix = _read(options)
     reserved = _reserved(nodes, id_place, options, purpose)
     if not options.is_from_a_run:
@@ -58,12 +56,11 @@ def read_graph_tables(options: TableOptions, purpose: Purpose) -> GraphTables:
     if not links.is_known.all():
         require_all_digits(nodes, id_place)
     if options.unknown_nodes != "drop" and not links.is_known.all():
-        nodes = _in_order_of_features(
-            with_unlisted(nodes, id_place, links, reserved, options), id_place, options
-        )
+        nodes = with_unlisted(nodes, id_place, links, reserved, options)
+        nodes = _in_order_of_features(nodes, id_place, options)
         ids = nodes.columns[id_place].combine_chunks()
         links, settled["unknown_nodes"] = Links.between(edges, ends, ids), "add"
-    return GraphTables(nodes, id_place, ids, adjacency(links, len(ids), options), settled)
+    return GraphTables(nodes, reserved, ids, adjacency(links, len(ids), options), settled)
 
 
 def _read(options: TableOptions) -> tuple[Table, int, pa.Array, Table, list[int], bool]:
@@ -79,39 +76,35 @@ def _read(options: TableOptions) -> tuple[Table, int, pa.Array, Table, list[int]
     require_one_kind_of_id(edges, ends)
     if nodes is None:
         ids = ids_in(edges, ends) if names is None else names
-        nodes = Table(
-            f"the nodes of {edges.source}", ["id"], [pa.chunked_array([ids])], range(1, len(ids) + 1)
-        )
+        called = f"the nodes of {edges.source}"
+        nodes = Table(called, ["id"], [pa.chunked_array([ids])], range(1, len(ids) + 1))
     return nodes, place, ids, edges, ends, names is not None
 
 
 def _reserved(nodes: Table, id_place: int, options: TableOptions, purpose: Purpose) -> dict[int, str]:
-    """The columns that are no features, each with the flag that says so."""
-    split = purpose.split or ""
-    named = {
-        "--ignore": options.ignore,
-        "--split": (split, split.partition(":")[2]),
-        "--environment": (options.environment,),
-        "--label": options.label,
+    """Of two roles for one column, the later holds."""
+    find = nodes.find if purpose.task else nodes.place  # later data need not have what was ignored
+    split = split_column(nodes, purpose.split)
+    roles: dict[str, list[int | None]] = {
+        "environment": [find(options.environment)] if options.environment else [],
+        "split": [split[1]] if split else [],
+        "ignored column": [find(name) for name in options.ignore],
+        "id": [id_place],
+        "label": [nodes.place(name) for name in options.label if purpose.reads_labels],
     }
-    places = {nodes.find(name): flag for flag, names in named.items() for name in names if name}
-    return {place: flag for place, flag in (places | {id_place: "--id"}).items() if place is not None}
+    return {place: role for role, places in roles.items() for place in places if place is not None}
 
 
 def _require_effects(nodes: Table, reserved: dict[int, str], is_matrix: bool, options: TableOptions) -> None:
-    given = [flag for name, flag in _OF_THE_NODES.items() if getattr(options, name)]
-    if options.nodes is None and given:
-        raise VecformerError(f"{given[0]} is about the table of nodes. Add --nodes, or leave it out.")
     for name in options.categorical:
-        if flag := reserved.get(nodes.place(name)):
-            hint = " --task classification makes classes of a label." * (flag == "--label")
-            raise VecformerError(
-                f"'{name}' is the column of {flag}, so it is no feature. Take it out of --categorical.{hint}"
-            )
+        if role := reserved.get(nodes.place(name)):
+            fix = "Take it out of --categorical."
+            fix += " --task classification makes classes of a label." * (role == "label")
+            flag = "--ignore" if role == "ignored column" else f"--{role}"
+            raise VecformerError(f"'{name}' is the column of {flag}, so it is no feature. {fix}")
     if is_matrix and (options.source or options.target or options.edge_header is not None):
-        raise VecformerError(
-            "--edges is an adjacency matrix. Leave out --source, --target and --set edge_header."
-        )
+        fix = "Leave out --source, --target and --set edge_header."
+        raise VecformerError(f"--edges is an adjacency matrix. {fix}")
     is_from_memory = isinstance(options.edges, InMemory)  # as a PyG graph is, which may have no features
     if options.feature_rows and not (is_matrix or _has_feature_matrix(options) or is_from_memory):
         raise VecformerError(
@@ -135,15 +128,11 @@ def _settled(
 ) -> dict[str, Any]:
     names = [edges.names[place] for place in ends]
     others = [edges.names[place] for place in edges.named_places() if place not in ends]
-    settled: dict[str, Any] = {
-        "edge_columns": (*names, *others),
-        "unknown_nodes": options.unknown_nodes or "refuse",
-    }
+    settled: dict[str, Any] = {"edge_columns": (*names, *others)}
+    settled["unknown_nodes"] = options.unknown_nodes or "refuse"
     if not (options.decimal and options.is_from_a_run):  # that setting goes with the marks that it was for
-        settled["thousands"] = (
-            nodes.thousands or options.thousands[0],
-            edges.thousands or options.thousands[1],
-        )
+        of_nodes, of_edges = options.thousands
+        settled["thousands"] = nodes.thousands or of_nodes, edges.thousands or of_edges
     if options.nodes:
         settled["id"] = nodes.names[id_place]
     if options.directed and names[0] != names[1] and not all(map(str.isdecimal, names)):

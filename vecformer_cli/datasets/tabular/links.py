@@ -14,7 +14,7 @@ from vecformer_cli.core import VecformerError
 from vecformer_cli.datasets.tabular.options import TableOptions
 from vecformer_cli.datasets.tabular.spellings import Ids, as_whole_numbers, merged, require_all_digits
 from vecformer_cli.tables import Table
-from vecformer_cli.tables.cells import as_finite_numbers, as_text, folded
+from vecformer_cli.tables.cells import any_match, as_finite_numbers, as_text, folded
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +32,7 @@ def id_column(nodes: Table, name: str | None) -> int:
         # pandas saves its index, which may be the ids, as a first column without a name.
         place = next(iter(nodes.named_places()), 0)
         cells = nodes.text(place)
-        if (
-            len(cells.unique()) < len(cells)
-            or pc.any(pc.match_substring_regex(cells, r"^-?\d*[.,]\d{3,}")).as_py()
-        ):
+        if len(cells.unique()) < len(cells) or any_match(cells, r"^-?\d*[.,]\d{3,}"):
             place = 0
     log.info("No --id given: using the column '%s'.", nodes.names[place])
     return place
@@ -50,17 +47,16 @@ def node_ids(nodes: Table, place: int) -> pa.Array:
     if len(repeats := np.flatnonzero(first != np.arange(len(ids)))):
         require_all_digits(nodes, place)
         row, twin = repeats[0], ids[first[repeats[0]]]
-        raise nodes.fault(
-            row,
-            f"the id '{ids[row]}' is also in row {nodes.row_numbers[first[row]]}"
-            + f", as '{twin}'" * (twin != ids[row])
-            + f" ({len(repeats):,} repeats in all). Keep one row per node, or name another column with --id",
-        )
+        spelt = "" if twin == ids[row] else f", as '{twin}'"
+        cause = f"the id '{ids[row]}' is also in row {nodes.row_numbers[first[row]]}{spelt}"
+        fix = "Keep one row per node, or name another column with --id"
+        raise nodes.fault(row, f"{cause} ({len(repeats):,} repeats in all). {fix}")
     return ids
 
 
-def places_of(names: pa.ChunkedArray, ids: pa.Array) -> np.ndarray:
+def places_of(names: Ids, ids: pa.Array) -> np.ndarray:
     """Each name's node, or -1. Spelling counts only where it tells two nodes apart."""
+    names = pa.chunked_array([names]) if isinstance(names, pa.Array) else names
     return _with_respelt(_exact_places(names, ids), names, ids)
 
 
@@ -88,7 +84,7 @@ def share_of_ids(column: pa.ChunkedArray, ids: pa.Array) -> float:
     """Of its different values."""
     if pa.types.is_nested(column.type) or not len(values := column.unique().drop_null()):
         return 0
-    return float(np.mean(places_of(pa.chunked_array([values]), ids) >= 0))
+    return float(np.mean(places_of(values, ids) >= 0))
 
 
 def ids_in(edges: Table, ends: list[int]) -> pa.Array:
@@ -144,21 +140,15 @@ def adjacency(links: Links, nodes: int, options: TableOptions) -> sp.csr_array:
         "self-loops or edges of weight 0 left out": len(kept) - len(source) - unknown,
         "repeats merged": len(source) - count,
     }
-    log.info(
-        "%s: %s %s edges from '%s' to '%s'%s.",
-        edges.source,
-        f"{count:,}",
-        "directed" if options.directed else "undirected",
-        *(edges.names[place] for place in columns),
-        "".join(f"; {number:,} {what}" for what, number in notes.items() if number),
-    )
+    kind, (start, end) = "directed" if options.directed else "undirected", (edges.names[at] for at in columns)
+    changes = "".join(f"; {number:,} {what}" for what, number in notes.items() if number)
+    log.info("%s: %s %s edges from '%s' to '%s'%s.", edges.source, f"{count:,}", kind, start, end, changes)
     return matrix
 
 
 def _weights(edges: Table, name: str) -> np.ndarray:
     weights = edges.parsed(place := edges.place(name), as_finite_numbers)
     if not (fits := weights >= 0).all():
-        raise edges.fault(
-            int(fits.argmin()), f"the weight in '{edges.names[place]}' is blank or negative. Mend it"
-        )
+        cause = f"the weight in '{edges.names[place]}' is blank or negative"
+        raise edges.fault(int(fits.argmin()), f"{cause}. Mend it")
     return weights

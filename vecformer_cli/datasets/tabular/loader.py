@@ -14,14 +14,7 @@ from vecformer_cli.datasets.tabular.feature_files import read_features
 from vecformer_cli.datasets.tabular.features import NodeFeatures, in_unit, mean_weight
 from vecformer_cli.datasets.tabular.graph_tables import read_graph_tables
 from vecformer_cli.datasets.tabular.options import TableOptions
-from vecformer_cli.datasets.tabular.splits import (
-    by_time,
-    groups_in,
-    periods_of,
-    split_by,
-    split_column,
-    stratified,
-)
+from vecformer_cli.datasets.tabular.splits import groups_in, splits_of
 
 
 class Tables(Loader):
@@ -33,47 +26,27 @@ class Tables(Loader):
 
     def load(self, seed: int) -> Dataset:
         options, purpose = self.options, self.purpose
-        nodes, id_place, ids, adjacency, settled = read_graph_tables(options, purpose)
-        find = nodes.find if purpose.task else nodes.place  # later data need not have what was ignored
-        reserved = {place: "ignored column" for place in map(find, options.ignore) if place is not None} | {
-            id_place: "id"
-        }
-        task, splits, periods = purpose.task or NO_TASK, {}, {}
+        nodes, reserved, ids, adjacency, settled = read_graph_tables(options, purpose)
+        task = purpose.task or NO_TASK
         y = no_labels(task, len(ids))
-        if options.label and purpose.reads_labels:
-            task, labels = read_labels(
-                nodes, options.label, options, purpose.task, are_indices=options.class_indices
-            )
+        if has_labels := bool(options.label and purpose.reads_labels):
+            are_indices = options.class_indices
+            task, labels = read_labels(nodes, options.label, options, purpose.task, are_indices=are_indices)
             y = torch.from_numpy(labels)
-            reserved |= {nodes.place(name): "label" for name in options.label}
-            splits["stratified"] = stratified(task, y, seed)
-        if purpose.split and (by := split_column(nodes, purpose.split)):
-            reserved.setdefault(by[1], "split")
-            if by[0] == "time":
-                periods = periods_of(nodes, by[1], y, options.dates)
-            if splits:
-                splits[purpose.split] = (
-                    by_time(periods, y) if periods else split_by(by[0], nodes, by[1], task, y, seed)
-                )
+        labelled = task if has_labels else None
+        splits, periods = splits_of(nodes, purpose.split, labelled, y, options.dates, seed)
         environment = None
-        if options.environment and (place := find(options.environment)) is not None:
-            reserved.setdefault(place, "environment")
+        if options.environment and (place := nodes.find(options.environment)) is not None:
             environment = groups_in(nodes, place, None if purpose.task else y, "environment")
         nodes = nodes.with_blanks(options.missing, set(range(len(nodes.names))) - set(reserved))
         entries = adjacency.tocoo(copy=False)
-        graph = Graph(
-            x=torch.zeros(len(ids), 0),
-            edge_index=torch.from_numpy(np.stack([entries.row, entries.col], dtype=np.int64)),
-            edge_weight=torch.from_numpy(in_unit(entries.data, mean_weight(entries.data)))
-            if options.weight
-            else None,
-            y=y,
-            environment=environment,
-        )
+        edge_index = torch.from_numpy(np.stack([entries.row, entries.col], dtype=np.int64))
+        graph = Graph(x=torch.zeros(len(ids), 0), edge_index=edge_index, y=y, environment=environment)
+        if options.weight:
+            graph.edge_weight = torch.from_numpy(in_unit(entries.data, mean_weight(entries.data)))
         matrix = None if options.features is None else read_features(ids, options)
-        features = NodeFeatures(
-            nodes, ids, reserved, matrix, adjacency, task, y.numpy(), options, periods.get("train")
-        )
+        period = periods.get("train")
+        features = NodeFeatures(nodes, reserved, matrix, adjacency, task, y.numpy(), options, period)
         pa.default_memory_pool().release_unused()
         return Dataset(
             task,

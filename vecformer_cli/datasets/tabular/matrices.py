@@ -42,11 +42,8 @@ def read_edges(source: Any, ids: pa.Array | None, options: TableOptions) -> Edge
         with reading(called, "Give a square matrix."):
             return _listed(checked(source, source.shape[1]), None, called, ids, options)
     table = replace(read_table(source, "the edges", options.encoding), source=called)
-    if (
-        len(table.names) < 3
-        or usual_ends(table)
-        or (options.source and table.find(options.source) is not None)
-    ):
+    is_listed = len(table.names) < 3 or usual_ends(table)
+    if is_listed or (options.source and table.find(options.source) is not None):
         return Edges(table)
     if found := _matrix_in(table):
         return _listed(*found, called, ids, options)
@@ -125,7 +122,7 @@ def _listed(
     numbers = as_text(pa.array(np.arange(count)))
     if ids is not None and len(ids) == count:
         is_unnamed = names is None or names.equals(numbers)
-        if is_unnamed or (_count_rows(names) and (places_of(pa.chunked_array([names]), ids) < 0).any()):
+        if is_unnamed or (_count_rows(names) and (places_of(names, ids) < 0).any()):
             names = ids.take(rows_of_nodes(ids, options, "the adjacency matrix").argsort())
     names = numbers if names is None else names
     entries = sp.coo_array(matrix)
@@ -136,17 +133,8 @@ def _listed(
             f"{called} is an adjacency matrix whose numbers decide what is an edge. To use them as weights, "
             "add --weight weight. Or set the cells that are no edges to 0."
         )
-    log.info(
-        "%s is an adjacency matrix of %s nodes.%s",
-        called,
-        f"{count:,}",
-        " To use its numbers, add --weight weight." * (has_values and not options.weight),
-    )
-    columns = [names.take(entries.row), names.take(entries.col), pa.array(entries.data.astype(float))]
-    table = Table(
-        called,
-        ["source", "target", options.weight or "weight"],
-        [pa.chunked_array([column]) for column in columns],
-        entries.row + 1,
-    )
-    return Edges(table, names)
+    hint = " To use its numbers, add --weight weight." * (has_values and not options.weight)
+    log.info("%s is an adjacency matrix of %s nodes.%s", called, f"{count:,}", hint)
+    cells = names.take(entries.row), names.take(entries.col), pa.array(entries.data.astype(float))
+    header, columns = ["source", "target", options.weight or "weight"], [pa.chunked_array([x]) for x in cells]
+    return Edges(Table(called, header, columns, entries.row + 1), names)

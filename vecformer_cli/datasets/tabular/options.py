@@ -10,16 +10,13 @@ from vecformer_cli.datasets.in_memory import InMemory
 from vecformer_cli.datasets.labels import LabelOptions
 from vecformer_cli.tables.dates import Order
 
-# Absolute, so that the run finds it from any folder.
-File = Annotated[
-    Any,
-    BeforeValidator(
-        lambda given: (
-            given if isinstance(given, InMemory | None) else str(Path(given).expanduser().absolute())
-        )
-    ),
-    PlainSerializer(lambda given: None if given is None else str(given)),
-]
+
+def _absolute(given: Any) -> Any:
+    """So that the run finds it from any folder."""
+    return given if isinstance(given, InMemory | None) else str(Path(given).expanduser().absolute())
+
+
+File = Annotated[Any, BeforeValidator(_absolute), PlainSerializer(str, when_used="unless-none")]
 Mark = Literal[".", ","] | None
 
 
@@ -59,7 +56,5 @@ class TableOptions(LabelOptions):
         try:
             "a".encode("utf-8" if name is None else name)
         except LookupError:
-            raise ValueError(
-                "it is no encoding of text. Give one such as cp1252, latin-1 or utf-16"
-            ) from None
+            raise ValueError("it is no encoding of text. Give one such as cp1252 or utf-16") from None
         return name

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vecformer_cli.tables import Table
-from vecformer_cli.tables.cells import as_text
+from vecformer_cli.tables.cells import any_match, as_text
 
 Ids: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -20,7 +20,7 @@ EXCEL_ROUNDS_FROM = 12  # digits
 def as_whole_numbers(ids: Ids) -> pa.Array:
     """The ids as text, with those that are whole numbers in plain digits. 007 is not 7."""
     text = as_text(ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids)
-    if not pc.any(pc.match_substring_regex(text, r"^-?\d+[.,eE]")).as_py():
+    if not any_match(text, r"^-?\d+[.,eE]"):
         return text
     text = pc.replace_substring_regex(text, _ZERO_DECIMALS, r"\1")
     has_exponent = pc.match_substring_regex(text, _EXPONENT).fill_null(False)
@@ -34,7 +34,7 @@ def as_whole_numbers(ids: Ids) -> pa.Array:
 def merged(ids: pa.Array) -> pa.Array:
     """The same, unless the decimals are part of the names, as among the sections 2, 2.0 and 2.1."""
     text = as_text(ids)
-    return text if pc.any(pc.match_substring_regex(text, _FRACTION)).as_py() else as_whole_numbers(text)
+    return text if any_match(text, _FRACTION) else as_whole_numbers(text)
 
 
 def require_all_digits(table: Table, place: int) -> None:
@@ -59,13 +59,10 @@ def _seem_rounded(ids: pa.Array) -> pa.Array:
     is_respelt = pc.not_equal(whole, ids).to_numpy(zero_copy_only=False)
     if not is_respelt.any():
         return pa.array(is_respelt)
-    written, meant = (
-        pc.utf8_length(pc.replace_substring_regex(text, r"[eE].*|\D", "")).to_numpy() for text in (ids, whole)
-    )
+    digits = (pc.replace_substring_regex(text, r"[eE].*|\D", "") for text in (ids, whole))
+    written, meant = (pc.utf8_length(each).to_numpy() for each in digits)
     # R writes 123000000 as 1.23e+08, but only beside other ids of that length which are in full.
     is_padded = is_respelt & (meant > meant[written >= meant].max(initial=0))
     is_beyond_floats = pc.greater(pc.utf8_lpad(pc.utf8_ltrim(whole, "-"), 101, "0"), f"{2**53:0101}")
-    return pa.array(
-        (is_padded & ((written > 2) | (meant >= EXCEL_ROUNDS_FROM)))
-        | (is_respelt & is_beyond_floats.to_numpy(zero_copy_only=False))
-    )
+    is_cut = is_padded & ((written > 2) | (meant >= EXCEL_ROUNDS_FROM))
+    return pa.array(is_cut | (is_respelt & is_beyond_floats.to_numpy(zero_copy_only=False)))

@@ -19,24 +19,14 @@ from vecformer_cli.tables.dates import Order, as_days
 log = logging.getLogger(__name__)
 
 HELD_OUT_SHARE = 0.2  # for validation, and again for test
-PART_OF_WORD = {
-    "train": 0,
-    "training": 0,
-    "val": 1,
-    "valid": 1,
-    "validation": 1,
-    "dev": 1,
-    "test": 2,
-    "testing": 2,
-}
+_WORDS = (("train", "training"), ("val", "valid", "validation", "dev"), ("test", "testing"))
+PART_OF_WORD = {word: part for part, words in enumerate(_WORDS) for word in words}
 UNUSED = -1
 
 
 def _as_split(part: np.ndarray, y: torch.Tensor) -> Split:
-    return {
-        name: ((torch.from_numpy(part) == number) & is_labelled(y)).nonzero()[:, 0]
-        for number, name in enumerate(PARTS)
-    }
+    labelled = torch.from_numpy(part).masked_fill(~is_labelled(y), UNUSED)
+    return {name: (labelled == number).nonzero()[:, 0] for number, name in enumerate(PARTS)}
 
 
 def _strata(task: Task, y: np.ndarray) -> np.ndarray:
@@ -88,22 +78,32 @@ def _require_filled(nodes: Table, place: int, is_blank: np.ndarray, y: torch.Ten
         raise nodes.fault(int(is_fault.argmax()), f"the {role}'s '{nodes.names[place]}' is blank. Fill it in")
 
 
-def split_by(kind: str, nodes: Table, place: int, task: Task, y: torch.Tensor, seed: int) -> Split:
-    if kind == "column":
-        return _as_split(_named_parts(nodes, place, task, y, seed), y)
-    groups = groups_in(nodes, place, y, "split")
-    _require_enough(nodes, place, len(groups[is_labelled(y)].unique()))
-    return random_split(y, seed, origin=groups)
+def splits_of(
+    nodes: Table, name: str | None, task: Task | None, y: torch.Tensor, dates: Order | None, seed: int
+) -> tuple[dict[str, Split], dict[str, torch.Tensor]]:
+    """A dataset's `splits` and `periods`, with those of `--split name`. `task` is None without labels."""
+    kind, place = split_column(nodes, name) or (None, 0)
+    periods = _periods(nodes, place, y, dates) if kind == "time" else {}
+    if task is None:
+        return {}, periods
+    splits = {"stratified": stratified(task, y, seed)}
+    if kind == "time":
+        splits[str(name)] = _as_split((2 - periods["train"].long() - periods["valid"].long()).numpy(), y)
+    elif kind == "column":
+        splits[str(name)] = _as_split(_named_parts(nodes, place, task, y, seed), y)
+    elif kind == "group":
+        groups = groups_in(nodes, place, y, "split")
+        _require_enough(nodes, place, len(groups[is_labelled(y)].unique()))
+        splits[str(name)] = random_split(y, seed, origin=groups)
+    return splits, periods
 
 
 def _require_enough(nodes: Table, place: int, values: int) -> None:
     if values < len(PARTS):
-        raise VecformerError(
-            f"A split by '{nodes.names[place]}' needs 3 different values there. Change --split."
-        )
+        raise VecformerError(f"A split by '{nodes.names[place]}' needs 3 different values. Change --split.")
 
 
-def periods_of(nodes: Table, place: int, y: torch.Tensor, dates: Order | None) -> dict[str, torch.Tensor]:
+def _periods(nodes: Table, place: int, y: torch.Tensor, dates: Order | None) -> dict[str, torch.Tensor]:
     """The nodes that exist by the end of `train` and of `valid`. Without labels, all dated nodes count."""
     try:
         times = nodes.numbers(place)
@@ -114,23 +114,14 @@ def periods_of(nodes: Table, place: int, y: torch.Tensor, dates: Order | None) -
     distinct, counts = np.unique(times[labelled if labelled.any() else ~np.isnan(times)], return_counts=True)
     _require_enough(nodes, place, len(distinct))
     if labelled.any() and (undated := np.isnan(times).sum()):
-        log.warning(
-            "%s nodes have no '%s'. They may be from any time, so only the test sees them.",
-            f"{undated:,}",
-            nodes.names[place],
-        )
+        found = f"{undated:,} nodes have no '{nodes.names[place]}'"
+        log.warning("%s. They may be from any time, so only the test sees them.", found)
     # Rows of one time stay together, so the cuts fall as near to their shares as they can.
     before = counts.cumsum()[:-1] / counts.sum()
     last_of_train = abs(before[:-1] - (1 - 2 * HELD_OUT_SHARE)).argmin()
     last_of_valid = 1 + last_of_train + abs(before[last_of_train + 1 :] - (1 - HELD_OUT_SHARE)).argmin()
-    return {
-        "train": torch.from_numpy(times <= distinct[last_of_train]),
-        "valid": torch.from_numpy(times <= distinct[last_of_valid]),
-    }
-
-
-def by_time(periods: dict[str, torch.Tensor], y: torch.Tensor) -> Split:
-    return _as_split((2 - periods["train"].long() - periods["valid"].long()).numpy(), y)
+    ends = {"train": distinct[last_of_train], "valid": distinct[last_of_valid]}
+    return {name: torch.from_numpy(times <= end) for name, end in ends.items()}
 
 
 def _named_parts(nodes: Table, place: int, task: Task, y: torch.Tensor, seed: int) -> np.ndarray:
@@ -138,19 +129,13 @@ def _named_parts(nodes: Table, place: int, task: Task, y: torch.Tensor, seed: in
     part = words.map(PART_OF_WORD)
     if (is_odd := (part.isna() & words.notna()).to_numpy()).any():
         row, name = int(is_odd.argmax()), nodes.names[place]
-        raise nodes.fault(
-            row,
-            f"'{words[row]}' in '{name}' is not train, valid, test or blank. Mend it, or use --split "
-            f"{shell_word(f'time:{name}')} or --split {shell_word(f'group:{name}')}",
-        )
+        fix = f"use --split {shell_word(f'time:{name}')} or --split {shell_word(f'group:{name}')}"
+        cause = f"'{words[row]}' in '{name}' is not train, valid, test or blank"
+        raise nodes.fault(row, f"{cause}. Mend it, or {fix}")
     part, labelled = part.fillna(UNUSED).to_numpy(int, copy=True), is_labelled(y).numpy()
     if unused := np.count_nonzero(labelled & (part == UNUSED)):
-        log.warning(
-            "%s labelled rows are in no part of the split, so their labels are not used.", f"{unused:,}"
-        )
+        log.warning(f"{unused:,} labelled rows are in no part of the split, so their labels are not used.")
     if lacking := [number for number in (1, 2) if number not in part[labelled]]:
-        log.warning(
-            "No labelled row is marked %s, so some training rows serve.",
-            " or ".join(PARTS[number] for number in lacking),
-        )
+        marks = " or ".join(PARTS[number] for number in lacking)
+        log.warning("No labelled row is marked %s, so some training rows serve.", marks)
     return _hold_out(part, lacking, task, y, seed)

@@ -27,10 +27,11 @@ def with_unlisted(
 ) -> Table:
     """A table without features labels some nodes of a larger graph. Otherwise the user must choose."""
     ids, named = nodes.columns[id_place].combine_chunks(), ids_in(links.edges, links.ends)
-    places = places_of(pa.chunked_array([named]), ids)
+    places = places_of(named, ids)
     is_used = np.isin(np.arange(len(ids)), places)
     unlisted, used = named.filter(places < 0), int(is_used.sum())
-    free = [place for place in nodes.named_places() if place not in reserved]
+    taken = {*reserved, *map(nodes.find, options.label)}  # even where the labels are not read
+    free = [place for place in nodes.named_places() if place not in taken]
     is_adding = options.unknown_nodes == "add"
     if near := _near_miss(unlisted, ids.filter(~is_used) if is_adding else ids):
         fix = "Spell the ids alike in both tables, or if they are other nodes add --set unknown_nodes=add"
@@ -58,13 +59,8 @@ def with_unlisted(
 
 
 def _added(nodes: Table, id_place: int, unlisted: pa.Array) -> Table:
-    log.info(
-        "%s lists %s nodes, and the edges name %s more, such as '%s'. Those join the graph, without labels.",
-        nodes.source,
-        f"{len(nodes):,}",
-        f"{len(unlisted):,}",
-        unlisted[0],
-    )
+    counts = f"{nodes.source} lists {len(nodes):,} nodes, and the edges name {len(unlisted):,} more"
+    log.info("%s, such as '%s'. Those join the graph, without labels.", counts, unlisted[0])
     with suppress(pa.ArrowException):
         if as_text(typed := unlisted.cast(nodes.columns[id_place].type)).equals(unlisted):
             unlisted = typed
@@ -72,26 +68,19 @@ def _added(nodes: Table, id_place: int, unlisted: pa.Array) -> Table:
 
 
 def _fault(nodes: Table, links: Links, name: str, note: str, fix: str) -> VecformerError:
-    is_unknown = ~links.is_known
-    rows = [
-        places_of(links.edges.columns[end], pa.array([name], pa.large_string())) == 0 for end in links.ends
-    ]
-    return links.edges.fault(
-        int(np.argmax(is_unknown & (rows[0] | rows[1]))),
-        f"'{name}' is not an id in {nodes.source}{note}. Edges with an unknown end: {is_unknown.sum():,} of "
-        f"{len(is_unknown):,}. {fix}"
-        + ". Or leave those edges out with --set unknown_nodes=drop"
-        * bool(is_unknown.mean() <= FEW),
-    )
+    is_unknown, only = ~links.is_known, pa.array([name], pa.large_string())
+    is_source, is_target = (places_of(links.edges.columns[end], only) == 0 for end in links.ends)
+    if is_unknown.mean() <= FEW:
+        fix += ". Or leave those edges out with --set unknown_nodes=drop"
+    count = f"Edges with an unknown end: {is_unknown.sum():,} of {len(is_unknown):,}"
+    row = int(np.argmax(is_unknown & (is_source | is_target)))
+    return links.edges.fault(row, f"'{name}' is not an id in {nodes.source}{note}. {count}. {fix}")
 
 
 def _near_miss(unlisted: pa.Array, ids: pa.Array) -> tuple[str, str] | None:
     """Spreadsheets drop leading zeros, and write separators of thousands."""
-    bare = [
-        pc.replace_substring_regex(as_text(each), r"^0+(\d)|[,.'\p{Zs}](\d{3})\b", r"\1\2")
-        for each in (unlisted, ids)
-    ]
-    places = pc.index_in(*bare)
+    padding = r"^0+(\d)|[,.'\p{Zs}](\d{3})\b"
+    places = pc.index_in(*(pc.replace_substring_regex(as_text(x), padding, r"\1\2") for x in (unlisted, ids)))
     row = pc.index(places.is_valid(), True).as_py()
     return (unlisted[row].as_py(), str(ids[places[row].as_py()])) if row >= 0 else None
 
