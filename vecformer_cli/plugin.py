@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from vecformer_cli.commands.options import RUN, AsJson, ForceFile, Gpu, OutFile, option, with_flags
     from vecformer_cli.core import (
         Batch,
+        Configurable,
+        Kind,
         Level,
+        Names,
         Options,
         Output,
         Predictions,
@@ -27,11 +30,34 @@ if TYPE_CHECKING:
         shell_word,
         some_of,
     )
-    from vecformer_cli.datasets.base import Dataset, FittedFeatures, Loader, Opener, Split, Subset
+    from vecformer_cli.datasets.base import (
+        Dataset,
+        FittedFeatures,
+        Loader,
+        Opener,
+        Purpose,
+        Split,
+        Subset,
+        is_labelled,
+        no_labels,
+    )
     from vecformer_cli.datasets.fields import Graph
+    from vecformer_cli.datasets.graphs import make_graph
+    from vecformer_cli.datasets.labels import LabelOptions, labels_of_array
+    from vecformer_cli.datasets.mapped import write_mapped
     from vecformer_cli.datasets.splits import random_split
     from vecformer_cli.estimators.base import Context, Estimator
-    from vecformer_cli.experiments import load
+    from vecformer_cli.experiments import (
+        compare,
+        embed,
+        evaluate,
+        finetune,
+        load,
+        predict,
+        pretrain,
+        report,
+        tune,
+    )
     from vecformer_cli.files import (
         FileKind,
         PathLike,
@@ -67,7 +93,6 @@ if TYPE_CHECKING:
     from vecformer_cli.ops.packed_attention import attend
     from vecformer_cli.ops.sparse import SparsePattern, aggregate, entry_dots
     from vecformer_cli.reports.scores import score_cells, table
-    from vecformer_cli.runs.folder import Run
     from vecformer_cli.tables import Table, read_table, require_table_format, table_kind, write_table
     from vecformer_cli.training.batches import BatchSource, WholeGraph
     from vecformer_cli.training.folders import new_numbered

@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 from copy import copy
 from itertools import compress
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 
-from vecformer_cli.plugin import PathLike, Run, Subset, VecformerError, load, plugin_log, some_of
+from vecformer_cli.plugin import PathLike, Subset, VecformerError, load, plugin_log, some_of
 from vecformer_vcc.cells import as_perturbation
 from vecformer_vcc.features import GeneFeatures
 from vecformer_vcc.gene_graph import finder_of
@@ -37,7 +36,8 @@ def predict(
     given = targets.split(",") if isinstance(targets, str) else map(str, targets)
     if not (names := list(dict.fromkeys(name.strip() for name in given if name.strip()))):
         raise VecformerError("--targets is empty. Name genes with commas between, and a pair as A+B.")
-    setup, saved = load(run, gpu=gpu).set_up(dataset=dataset), Run.open(Path(run))
+    predictor = load(run, gpu=gpu)
+    setup, saved = predictor.set_up(dataset=dataset), predictor.trained.run
     if not isinstance(features := setup.data.dataset.fitted_features, GeneFeatures):
         raise VecformerError(
             f"The run {saved.path} was not trained on a gene graph. Start with: vecformer vcc build-graph"

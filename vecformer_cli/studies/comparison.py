@@ -42,7 +42,9 @@ def _carry_out(order: Order) -> tuple[Result, int | None]:
     request = replace(request, device=team.own_device(request.device))
     if trials:
         output = Output(A_TUNING, path.with_name(path.name + TUNING_SUFFIX), resume=True)
-        request = replace(request, layers=(*request.layers, Layer.of(run_tuning(order[0], trials, output).best)))
+        request = replace(
+            request, layers=(*request.layers, Layer.of(run_tuning(order[0], trials, output).best))
+        )
     was_finished = (path / RESULT).exists()
     with peak_memory(request.device) as peak:
         result = train("finetune", request, Output(A_RUN, path, resume=True))
@@ -78,7 +80,10 @@ class Comparer:
             )
         self.request = request = request.on_top_of(*map(Layer, study.layers))
         study.budgets = list(dict.fromkeys([*study.budgets, *budgets] or [None]))
-        study.data_dir, models = request.data_folder(study.data_dir), list(dict.fromkeys(study.models + models))
+        study.data_dir, models = (
+            request.data_folder(study.data_dir),
+            list(dict.fromkeys(study.models + models)),
+        )
         self.terms = terms = EqualTerms(request, models, study.budgets, study.data_dir)
         settings, self.metric = terms.first, terms.dataset.metric_names[0]
         place = {"dataset": settings.run.dataset, "split": settings.run.split} | settings.files
