@@ -38,7 +38,7 @@ def pyg_root(data_dir: Path, root: Path) -> None:
             shutil.copyfile(file, root / folder / "raw" / file.name)
 
 
-def in_python(name: str, data_dir: Path, **settings: Any) -> tuple[Any, float]:
+def in_python(name: str, data_dir: Path, gpu: int | None = None, **settings: Any) -> tuple[Any, float]:
     """The result, and the median seconds from the end of one epoch of the last stage to that of the next."""
     ends: list[float] = []
     with tempfile.TemporaryDirectory() as folder:
@@ -46,6 +46,7 @@ def in_python(name: str, data_dir: Path, **settings: Any) -> tuple[Any, float]:
             dataset=name,
             data_dir=data_dir,
             out=folder,
+            gpu=gpu,
             settings=settings,
             on_epoch=lambda *_: ends.append(time.perf_counter()),
         )

@@ -126,6 +126,9 @@ class Configurable:
     """A component. It names its options class, and is handed an instance of that and no other setting."""
 
     options_class: ClassVar[type[Options]] = Options
+    replayable: ClassVar[bool] = False
+    """Whether a GPU may replay its step without running its Python: it reads no value back, draws nothing on
+    the CPU and keeps no state outside tensors. This is not inherited."""
 
 
 Level = Literal["node", "graph"]

@@ -23,6 +23,7 @@ from vecformer_cli.models.base import Model, count_parameters
 from vecformer_cli.settings.request import Request
 from vecformer_cli.settings.resolved import Settings
 from vecformer_cli.training.batches import BatchSource, WholeGraph
+from vecformer_cli.training.cuda_graph import Replayed, can_replay
 from vecformer_cli.training.folders import MANIFEST, damaged
 from vecformer_cli.training.loop import Monitor, NotFiniteError, Record, StageTrainer, is_trainable, reseed
 from vecformer_cli.training.machine import Machine, running_on
@@ -102,10 +103,13 @@ class Network(Estimator):
     def _monitor(self, stage: Stage, valid: Subset) -> Monitor | None:
         if not (name := monitored(stage, self._data.dataset)):
             return None
-        metric = load_metric(name, self._data.dataset)
+        metric, machine, read = load_metric(name, self._data.dataset), self.training_machine, outputs.logits
+        if can_replay(self.model, machine):
+            replayed = Replayed(lambda batch: {"": outputs.logits(self.model, batch)}, machine.device)
+            read = lambda model, batch: replayed(batch)[""]  # noqa: E731
 
         def score() -> float:
-            value = metric.score(self._data.predictions("valid", self._logits(valid, self.training_machine)))
+            value = metric.score(self._data.predictions("valid", self._logits(valid, machine, read)))
             if value is None:
                 raise VecformerError(
                     f"{name} is undefined on the validation rows. Change --split or --set monitor=."
@@ -135,8 +139,10 @@ class Network(Estimator):
                 found = read(self.model, batch)
             yield found
 
-    def _logits(self, subset: Subset, machine: Machine) -> Tensor:
-        logits = torch.cat([each.cpu() for each in self._read(subset, machine, outputs.logits)])
+    def _logits(
+        self, subset: Subset, machine: Machine, read: Callable[[Model, Batch], Tensor] = outputs.logits
+    ) -> Tensor:
+        logits = torch.cat([each.cpu() for each in self._read(subset, machine, read)])
         if not logits.isfinite().all():
             raise NotFiniteError("The predictions are NaN or infinite. Check the data for extreme values.")
         return logits

@@ -107,6 +107,8 @@ class Readout(Part):
 class EncoderReadout(Model):
     """Any encoder followed by any readout."""
 
+    replayable = True
+
     def __init__(self, encoder: Encoder, readout: Readout) -> None:
         super().__init__()
         self.encoder, self.readout, self.width = encoder, readout, encoder.width

@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from vecformer_cli.ops import edge_kernels
+from vecformer_cli.ops import cuda, edge_kernels
 from vecformer_cli.ops.scalars import as_arrays
-from vecformer_cli.ops.sparse import SparsePattern, widened
+from vecformer_cli.ops.sparse import SparsePattern, row_sums, widened
 
 
 def edge_softmax(
@@ -27,12 +27,38 @@ def edge_softmax(
     scores = source.new_zeros(len(pattern.columns)) if scores is None else widened(scores)
     if pattern.suits_kernels(source):
         return _Kernel.apply(pattern, scores, source, target, np.float32(slope))
+    if cuda.suits_triton(source):
+        return _Triton.apply(pattern, scores, source, target, float(slope))
     both = source.index_select(0, pattern.columns) + target.index_select(0, pattern.rows)
     scores = scores + F.leaky_relu(both, slope)
     peaks = torch.segment_reduce(scores.detach(), "max", offsets=pattern.row_starts, unsafe=True)
     weights = (scores - peaks.index_select(0, pattern.rows)).exp()
     totals = torch.zeros_like(peaks).index_add(0, pattern.rows, weights)
     return weights / totals.index_select(0, pattern.rows)
+
+
+class _Triton(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, pattern: SparsePattern, scores: Tensor, source: Tensor, target: Tensor, slope: float
+    ) -> Tensor:
+        from vecformer_cli.ops import edge_triton  # only torch's CUDA builds bring Triton
+
+        weights = edge_triton.softmax(pattern.row_starts, pattern.columns, scores, source, target, slope)
+        ctx.pattern, ctx.slope = pattern, slope
+        ctx.save_for_backward(source, target, weights)
+        return weights
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        from vecformer_cli.ops import edge_triton
+
+        (transposed, order), (source, target, weights) = ctx.pattern.transposed, ctx.saved_tensors
+        of_scores, of_ends, of_target = edge_triton.softmax_backward(
+            ctx.pattern.row_starts, ctx.pattern.columns, source, target, weights, grad, ctx.slope
+        )
+        return None, of_scores, row_sums(transposed, of_ends.index_select(0, order)), of_target, None
 
 
 class _Kernel(torch.autograd.Function):

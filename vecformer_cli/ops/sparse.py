@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vecformer_cli.ops import edge_kernels
+from vecformer_cli.ops import cuda, edge_kernels
 from vecformer_cli.ops.dense import product_type
 from vecformer_cli.ops.scalars import as_arrays, suits_kernels
 from vecformer_cli.ops.threads import in_threads
@@ -112,19 +112,22 @@ def _starts(counts: Tensor) -> Tensor:
 
 def aggregate(pattern: SparsePattern, weights: Tensor, h: Tensor) -> Tensor:
     """out[i] = Σ weights[e] · h[j] over the entries e = (i, j)."""
-    # Sums over many neighbours need fp32. The CPU's kernel sums bf16 in that by itself.
-    return _Aggregate.apply(pattern, widened(weights), h.to(product_type(h)) if h.is_cpu else widened(h))
+    # Sums over many neighbours need fp32. The CPU's kernel and Triton's sum bf16 in that by themselves.
+    sums_wide = h.is_cpu or cuda.suits_triton(h)
+    return _Aggregate.apply(pattern, widened(weights), h.to(product_type(h)) if sums_wide else widened(h))
 
 
 def entry_dots(pattern: SparsePattern, left: Tensor, right: Tensor) -> Tensor:
     """out[e] = left[i] · right[j] for each entry e = (i, j), in at least fp32."""
-    if not (pattern.suits_kernels(left) and left.dtype == right.dtype):
+    if not ((pattern.suits_kernels(left) or cuda.suits_triton(left)) and left.dtype == right.dtype):
         left, right = widened(left), widened(right)
     return _EntryDots.apply(pattern, left, right)
 
 
 def row_dots(left: Tensor, right: Tensor) -> Tensor:
-    """Of each row with its like, in at least fp32, and with no temporary the size of the rows."""
+    """Of each row with its like, in at least fp32, and on a CPU with no temporary the size of the rows."""
+    if left.is_cuda:  # where sorting the pattern for the gradient costs more than the temporary
+        return (widened(left) * right).sum(1)
     every = torch.arange(len(left) + 1, device=left.device)
     return entry_dots(SparsePattern(every, every[:-1], len(left)), left, right)
 
@@ -147,6 +150,10 @@ def widened(tensor: Tensor) -> Tensor:
 
 
 def _multiply(pattern: SparsePattern, weights: Tensor, h: Tensor) -> Tensor:
+    if cuda.suits_triton(h):
+        from vecformer_cli.ops import edge_triton  # only torch's CUDA builds bring Triton
+
+        return edge_triton.multiply(pattern.row_starts, pattern.columns, weights, h)
     # On a CPU this is over twice as fast as a product with a sparse tensor.
     return F.embedding_bag(
         pattern.columns,
@@ -169,6 +176,10 @@ def _dots(pattern: SparsePattern, left: Tensor, right: Tensor) -> Tensor:
         lefts, rights, out = as_arrays(left, right, dots)
         pattern.in_threads(lambda rows, *where: edge_kernels.dots(*where, lefts[rows], rights, out))
         return dots
+    if cuda.suits_triton(left):
+        from vecformer_cli.ops import edge_triton
+
+        return edge_triton.dots(pattern.rows, pattern.columns, left, right)
     if len(pattern.columns) > len(left) * len(right):  # more entries than there are pairs
         with torch.autocast(left.device.type, enabled=False):
             return (left @ right.T)[pattern.rows, pattern.columns]

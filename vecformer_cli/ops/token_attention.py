@@ -16,9 +16,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from vecformer_cli.ops import token_kernel
+from vecformer_cli.ops import cuda, token_kernel
 from vecformer_cli.ops.scalars import as_arrays
-from vecformer_cli.ops.untried import is_turned_on
 
 
 def token_shares(scores: Tensor, a: Tensor, b: Tensor) -> Tensor:
@@ -28,7 +27,7 @@ def token_shares(scores: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """
     if scores.is_cpu and scores.dtype != torch.float64:
         return _Kernel.apply(scores.float(), a.float(), b.float())
-    if scores.is_cuda and is_turned_on("triton"):
+    if cuda.suits_triton(scores):
         return token_shares_in_triton(scores, a, b)
     return token_shares_in_torch(scores, a, b)
 
@@ -62,7 +61,8 @@ class _Triton(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
         from vecformer_cli.ops import token_triton
 
-        return token_triton.backward(*ctx.saved_tensors, grad.contiguous())  # type: ignore[call-arg]
+        with torch.cuda.device_of(grad):
+            return token_triton.backward(*ctx.saved_tensors, grad.contiguous())  # type: ignore[call-arg]
 
 
 class _Kernel(torch.autograd.Function):

@@ -16,9 +16,8 @@ import torch
 from torch import Tensor
 
 from vecformer_cli.core import Batch, Stage, VecformerError
-from vecformer_cli.ops.untried import is_turned_on
 from vecformer_cli.training import team
-from vecformer_cli.training.cuda_graph import ReplayedStep
+from vecformer_cli.training.cuda_graph import Replayed, can_replay
 from vecformer_cli.training.machine import Machine
 from vecformer_cli.training.objectives.base import Objective
 
@@ -88,9 +87,9 @@ class StageTrainer:
             for group, parameters in objective.parameter_groups().items()
         }
         # A replayed step must read its rate from the device.
-        replays = machine.device.type == "cuda" and is_turned_on("graphs") and team.size() == 1
+        replays = can_replay(objective, machine) and team.size() == 1
         self._rate = torch.tensor(stage.lr, device=machine.device) if replays else None
-        self._replayed = ReplayedStep(self._take_step, machine.device) if replays else None
+        self._replayed = Replayed(self._take_step, machine.device) if replays else None
         self.optimisers = {
             group: torch.optim.Adam(
                 _by_decay(parameters, spared, stage.weight_decay), stage.lr, fused=True, capturable=replays
@@ -148,7 +147,8 @@ class StageTrainer:
             for name, value in (self._replayed or self._take_step)(batch).items():
                 logged[name].append(value)
         # The epoch's first wait for the device.
-        means = {name: float(torch.stack(values).float().mean()) for name, values in logged.items()}
+        figures = torch.stack([torch.stack(values).float().mean() for values in logged.values()])
+        means = dict(zip(logged, figures.tolist(), strict=True))
         return team.agree_on(self.objective, means) if self._across_team else means
 
     def _take_step(self, batch: Batch) -> dict[str, Tensor]:

@@ -13,8 +13,8 @@ import torch
 from llvmlite.binding import get_host_cpu_features
 
 from vecformer_cli.core import Task, VecformerError
+from vecformer_cli.ops.cuda import is_asked_for
 from vecformer_cli.ops.dense import varying_shapes
-from vecformer_cli.ops.untried import is_turned_on
 
 log = logging.getLogger(__name__)
 
@@ -118,8 +118,11 @@ def _repeatable_cuda() -> Iterator[None]:
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     was_on = torch.are_deterministic_algorithms_enabled()
     warned_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    torch.use_deterministic_algorithms(not is_turned_on("unrepeatable"))
+    filled = torch.utils.deterministic.fill_uninitialized_memory  # type: ignore[attr-defined]
+    torch.use_deterministic_algorithms(not is_asked_for("unrepeatable"))
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]  # none is read
     try:
         yield
     finally:
         torch.use_deterministic_algorithms(was_on, warn_only=warned_only)
+        torch.utils.deterministic.fill_uninitialized_memory = filled  # type: ignore[attr-defined]

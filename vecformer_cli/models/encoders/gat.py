@@ -55,6 +55,7 @@ class GATOptions(HeadOptions, StackOptions):
 class GAT(Stack):
     """Attention over each node's neighbours."""
 
+    replayable = True
     options_class = GATOptions
     options: GATOptions
 

@@ -22,5 +22,7 @@ class GCNConvolution(nn.Module):
 class GCN(Stack):
     """Graph convolution with symmetric normalisation."""
 
+    replayable = True
+
     def convolution(self) -> nn.Module:
         return GCNConvolution(self.width)

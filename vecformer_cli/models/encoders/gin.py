@@ -31,5 +31,7 @@ class GINConvolution(nn.Module):
 class GIN(Stack):
     """The sum of the neighbours through a two-layer perceptron."""
 
+    replayable = True
+
     def convolution(self) -> nn.Module:
         return GINConvolution(self.width, self.options.norm)

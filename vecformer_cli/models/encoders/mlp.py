@@ -19,6 +19,7 @@ class PerNodeLinear(nn.Module):
 class MLP(Stack):
     """A multilayer perceptron that ignores the edges."""
 
+    replayable = True
     reads_edges = False
 
     def convolution(self) -> nn.Module:

@@ -21,5 +21,7 @@ class SAGEConvolution(nn.Module):
 class SAGE(Stack):
     """The mean of the neighbours, with a separate weight for the node itself."""
 
+    replayable = True
+
     def convolution(self) -> nn.Module:
         return SAGEConvolution(self.width)

@@ -15,6 +15,7 @@ class LinearOptions(Options):
 class LinearReadout(Readout):
     """A linear classifier on each node's vector."""
 
+    replayable = True
     options_class = LinearOptions
 
     def __init__(self, width: int, task: Task, options: LinearOptions) -> None:

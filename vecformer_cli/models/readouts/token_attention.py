@@ -87,6 +87,7 @@ class TokenAttention(nn.Module):
 class TokenAttentionReadout(Readout):
     """VecFormer: two codebooks, then attention over the graph tokens made from them."""
 
+    replayable = True
     options_class = TokenAttentionOptions
     levels = frozenset({"node", "graph"})
     stages: ClassVar[Mapping[str, Stage]] = {

@@ -44,6 +44,7 @@ class ReconstructionOptions(Options):
 class Reconstruction(Objective):
     """Rebuild the features, the edges and the encoder's output from the tokens."""
 
+    replayable = True
     options_class = ReconstructionOptions
     uses_labels = False
 

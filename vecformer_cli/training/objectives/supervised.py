@@ -32,6 +32,8 @@ def with_aux_loss(loss: Tensor, output: Output) -> Tensor:
 class Supervised(Objective):
     """Cross-entropy, or squared error in a regression."""
 
+    replayable = True
+
     def forward(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
         assert batch.y is not None
         output = self.model(batch, batch.rows)
