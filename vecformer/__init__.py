@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         predict,
         pretrain,
         report,
+        suggest,
         tune,
     )
 
@@ -34,6 +35,7 @@ __all__ = [
     "predict",
     "pretrain",
     "report",
+    "suggest",
     "tune",
 ]
 __getattr__, __dir__ = lazy_exports(__name__), lambda: __all__

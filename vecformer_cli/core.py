@@ -193,7 +193,10 @@ class Batch:
     edge_attr: Tensor | None = None  # edges × features
     edge_weight: Tensor | None = None  # positive, one per edge
     graph_index: Tensor | None = None  # each node's graph, ascending, where there are several
-    extras: dict[str, Tensor] = field(default_factory=dict)  # what `Model.prepare` adds
+    extras: dict[str, Tensor] = field(
+        default_factory=dict
+    )  # the graph's summaries, and what `Model.prepare` adds
+    dense_columns: int = 0  # how many of the last columns of a sparse `x` are faster to multiply as dense
     prior: Prior | None = None
     # In a part of a large graph. Its edges are then sorted by target, and none is a self-loop.
     reach: list[tuple[int, int]] | None = None  # per layer from the last: the nodes and edges that it needs
@@ -271,6 +274,8 @@ class Stage(Options):
     """Glob patterns over the names of the parameters that weight decay spares."""
     edge_dropout: float = Field(0, ge=0, lt=1)
     """Each training step leaves out this share of the edges."""
+    self_training: bool = False
+    """Where labels are few, they are first spread to all nodes, which then train too."""
     averaging: float = Field(0, ge=0, lt=1)
     """What is validated and kept is a moving average of the weights, which keeps this share each epoch."""
 

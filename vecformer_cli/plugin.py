@@ -56,6 +56,7 @@ if TYPE_CHECKING:
         predict,
         pretrain,
         report,
+        suggest,
         tune,
     )
     from vecformer_cli.files import (

@@ -21,7 +21,17 @@ from vecformer_cli.core import VecformerError
 from vecformer_cli.spelling import IN_SHELL
 
 BAD_INPUT = 2
-_FIRST_IN_HELP = ("pretrain", "finetune", "evaluate", "predict", "embed", "tune", "compare", "report")
+_FIRST_IN_HELP = (
+    "pretrain",
+    "finetune",
+    "evaluate",
+    "predict",
+    "embed",
+    "suggest",
+    "tune",
+    "compare",
+    "report",
+)
 
 
 class _RegisteredCommands(TyperGroup):

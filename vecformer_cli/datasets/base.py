@@ -100,6 +100,11 @@ class Dataset:
     def metric_names(self) -> tuple[str, ...]:
         return self.metrics or DEFAULT_METRICS[self.task.kind]
 
+    @property
+    def has_plain_graphs(self) -> bool:
+        """Whether its rows are the nodes of one graph, or whole graphs, and reach a model as they are."""
+        return self.batch_source == ("graphs" if self.task.level == "graph" else "whole-graph")
+
     def subsets(self, split: Split) -> dict[str, Subset]:
         """Every named set of rows, with `<name>-unseen` for held-out rows that have no copy in `train`."""
         subsets = {name: Subset(self.graph, rows) for name, rows in split.items()}

@@ -33,10 +33,14 @@ def describe_drift(before: Tensor, now: Tensor, columns: Sequence[tuple[str, int
     pooled = deviations.square().mean(0).sqrt().clamp(min=1e-6) + 1e-5 * means.abs().amax(0)
     shift = (means[1] - means[0]).abs() / pooled
     has_moved = (shift > LEAST_SHIFT) & (shift > LEAST_Z * counts.reciprocal().sum(0).sqrt())
-    runs = [*(columns or [("the features", len(shift) - 1)]), ("the nodes' degrees", 1)]
-    drifted = []
-    for (name, length), moved in zip(runs, has_moved.split([length for _, length in runs]), strict=True):
-        if places := moved.nonzero()[:, 0].tolist():
-            is_matrix = length > 1 and name.endswith("features")
-            drifted.append(f"{name} {some_of(places, 3)}" if is_matrix else name)
-    return drifted
+    return name_features(has_moved, [*columns, ("the nodes' degrees", 1)])
+
+
+def name_features(is_marked: Tensor, columns: Sequence[tuple[str, int]]) -> list[str]:
+    names = []
+    for (name, length), marks in zip(
+        columns, is_marked.split([length for _, length in columns]), strict=True
+    ):
+        if places := marks.nonzero()[:, 0].tolist():
+            names.append(f"{name} {some_of(places, 3)}" if length > 1 and name.endswith("features") else name)
+    return names

@@ -1,6 +1,5 @@
 """A dataset as an estimator gets it: split, encoded, and without the labels that it is tested on."""
 
-from copy import copy
 from functools import cached_property
 
 import torch
@@ -23,7 +22,7 @@ class EncodedData:
         whole: Graph | None = None,
         training_rows: Tensor | None = None,
     ) -> None:
-        """`whole` is the dataset's graph, if encoded already. The last is as for `with_known_labels`."""
+        """`whole` is the dataset's graph, if encoded already. The last is as for `completed`."""
         self.dataset, self.task, self.split, self.encoding = dataset, dataset.task, split, encoding
         self.whole = encoding.apply(dataset.graph, dataset) if whole is None else whole
         earlier = torch.arange(len(dataset.graph.y)) if training_rows is None else training_rows
@@ -33,7 +32,7 @@ class EncodedData:
         for name, (graph, rows) in (subsets := dataset.subsets(split)).items():
             if id(graph) not in encoded:
                 full = self.whole if graph is dataset.graph else encoding.apply(graph, dataset)
-                shown = copy(encoding.with_known_labels(full, earlier))
+                shown = encoding.completed(full, earlier)
                 shown.y = torch.full_like(full.y, torch.nan if full.y.is_floating_point() else -1)
                 encoded[id(graph)] = full, shown
             full, shown = encoded[id(graph)]

@@ -1,5 +1,6 @@
 """The feature encoding: fitted on what training sees, stored in the run, applied to any graph."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -9,13 +10,17 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from vecformer_cli.core import Options, VecformerError, Widths
+from vecformer_cli.core import Options, VecformerError, Widths, some_of
+from vecformer_cli.datasets import position, structure, summaries
 from vecformer_cli.datasets.base import Dataset, Split
-from vecformer_cli.datasets.drift import describe_drift, profile_of
+from vecformer_cli.datasets.drift import describe_drift, name_features, profile_of
 from vecformer_cli.datasets.fields import Graph
-from vecformer_cli.datasets.label_input import with_label_columns
-from vecformer_cli.ops.sparse import csr_tensor, with_values
+from vecformer_cli.datasets.graphs import to_scipy
+from vecformer_cli.datasets.unstable import by_column, unstable_features
+from vecformer_cli.ops.sparse import csr_tensor, take_rows, with_values
 from vecformer_cli.ops.spill import BLOCK_ROWS, large_empty
+
+log = logging.getLogger(__name__)
 
 ColumnNames = Mapping[str, Sequence[str]]
 
@@ -24,6 +29,17 @@ class EncodingOptions(Options):
     scale: Literal["max", "rms", "none"] = "max"
     label_input: float = Field(0, ge=0, lt=1)
     """Above 0, the training labels are features too. Each step shows this share, and learns from the rest."""
+    structure: Literal["auto", "none", "roles", "all"] = "auto"
+    """Adds each node's `roles` to its features, or with `all` its position too. `auto` is `all` on a graph
+    without features, and otherwise `none`."""
+    position_dropout: float = Field(0.25, ge=0, lt=1)
+    """This share of the steps see no positions, so that the model also serves on a wholly new graph."""
+    unstable: Literal["drop", "keep"] = "drop"
+    """What becomes of features whose tie to the label differs between the training environments."""
+
+
+def _empty() -> Tensor:
+    return torch.zeros(0)
 
 
 @dataclass(frozen=True)
@@ -41,12 +57,16 @@ class FeatureEncoding:
     fitted: Any = None  # by the dataset's `fitted_features`
     label_columns: int = 0  # with `label_input`, as is the next
     known_labels: Tensor = field(default_factory=lambda: torch.zeros(2, 0, dtype=torch.long))  # rows, classes
+    role_moments: Tensor = field(default_factory=_empty)  # with `structure`, as may be the next
+    positions: Tensor = field(default_factory=_empty)  # by row of the training data
+    dropped: Tensor = field(default_factory=_empty)  # a mask of the unstable features, if there are any
 
     @classmethod
     def fit(cls, dataset: Dataset, split: Split, options: EncodingOptions) -> Self:
         """In a node task, on the graph that training sees. In a graph task, on the training graphs.
 
-        What it takes from the labels is left to `with_labels`, as a pretrained run's encoding meets new ones.
+        What it takes from the labels and holds by row is left to `for_rows`, as a pretrained run's encoding
+        meets new ones.
         """
         graph, fitted = dataset.subsets(split)["train"].graph if dataset.periods else dataset.graph, None
         if dataset.fitted_features:
@@ -60,9 +80,44 @@ class FeatureEncoding:
             for_edges = column_divisors(graph.edge_attr, seen[graph.edge_index[0]], options.scale)
         for_nodes, profile = column_divisors(graph.x, seen, options.scale), profile_of(graph)
         columns = _label_columns(dataset) if options.label_input else 0
-        return cls(for_nodes, for_edges, torch.zeros(0), profile, dataset.feature_names, fitted, columns)
+        encoding = cls(for_nodes, for_edges, _empty(), profile, dataset.feature_names, fitted, columns)
+        is_featureless = graph.get("is_featureless") or not profile[2, :-1].any()
+        wanted = options.structure if options.structure != "auto" else "all" if is_featureless else "none"
+        if wanted == "none" or not dataset.has_plain_graphs:
+            return encoding
+        # Positions mean nothing on other graphs.
+        has_positions = wanted == "all" and dataset.task.level == "node" and not dataset.held_out
+        positions = torch.zeros(int(has_positions), position.WIDTH)
+        return replace(encoding, role_moments=summaries.role_moments(graph, seen), positions=positions)
 
-    def with_labels(self, dataset: Dataset, split: Split) -> Self:
+    def for_rows(self, dataset: Dataset, split: Split, options: EncodingOptions, *, labelled: bool) -> Self:
+        encoding = self._with_labels(dataset, split) if labelled else self
+        if len(self.positions):
+            graph = dataset.subsets(split)["train"].graph
+            encoding = replace(encoding, positions=summaries.positions_by_row(graph, len(dataset.graph.y)))
+        is_tested = labelled and options.unstable == "drop" and "environment" in dataset.graph
+        is_tested &= dataset.task.level == "node" and dataset.has_plain_graphs
+        return replace(encoding, dropped=self._unstable(dataset, split) if is_tested else _empty())
+
+    def _unstable(self, dataset: Dataset, split: Split) -> Tensor:
+        graph, rows = self.apply(dataset.graph, dataset), split["train"]
+        x, columns = take_rows(graph.x, rows), self._columns(graph)
+        x = to_scipy(x) if x.is_sparse_csr else x.numpy()
+        found = unstable_features(x, graph.y[rows].numpy(), graph.environment[rows].numpy(), dataset.task)
+        if not (is_dropped := torch.from_numpy(by_column(found, columns))).any():
+            return _empty()
+        log.warning(
+            "Leaving out %s, whose tie to the label differs between the training environments and may break "
+            "in the next. --set unstable=keep keeps them.",
+            some_of(name_features(is_dropped, columns)),
+        )
+        return is_dropped
+
+    def _columns(self, encoded: Graph) -> Sequence[tuple[str, int]]:
+        named = encoded.get("columns") or [(name, 1) for name in self.names.get("node", ())]
+        return named or [("the features", len(self.node_divisors))]
+
+    def _with_labels(self, dataset: Dataset, split: Split) -> Self:
         if not self.label_columns:
             return replace(self, label_moments=_label_moments(dataset, split))
         known = torch.stack([split["train"], dataset.graph.y[split["train"]]])
@@ -70,10 +125,21 @@ class FeatureEncoding:
 
     @property
     def features(self) -> Widths:
-        return Widths(len(self.node_divisors) + self.label_columns, len(self.edge_divisors))
+        added = len(self.role_moments) and structure.ROLES + len(self.position_columns)
+        return Widths(len(self.node_divisors) + added + self.label_columns, len(self.edge_divisors))
+
+    @property
+    def position_columns(self) -> range:
+        first = len(self.node_divisors) + structure.ROLES
+        return range(first, first + position.WIDTH * bool(len(self.positions)))
+
+    @property
+    def knows_nodes(self) -> bool:
+        """Whether it holds anything for particular nodes, which must then be found again in other data."""
+        return bool(len(self.positions) or self.known_labels.numel())
 
     def apply(self, graph: Graph, dataset: Dataset) -> Graph:
-        """`graph` is one of the dataset's. The columns of `label_input` are left to `with_known_labels`."""
+        """`graph` is one of the dataset's. What a model reads besides is left to `completed`."""
         if (dataset.fitted_features is None) != (self.fitted is None):
             raise VecformerError("The run was trained on another kind of data. Give it data of its own kind.")
         if dataset.fitted_features:
@@ -87,17 +153,22 @@ class FeatureEncoding:
             encoded.y = ((graph.y - self.label_moments[0]) / self.label_moments[1]).float()
         return encoded
 
-    def with_known_labels(self, encoded: Graph, training_rows: Tensor) -> Graph:
-        """`training_rows` has, for each node of the dataset, its row in training or -1."""
-        if not self.label_columns:
-            return encoded
-        rows, classes = self.known_labels
-        by_row = torch.full((int(torch.cat([rows, training_rows]).max()) + 2,), -1)
-        by_row[rows] = classes
-        full = copy(encoded)
-        full.known_class = by_row[training_rows[encoded.nodes] if "nodes" in encoded else training_rows]
-        full.x = with_label_columns(encoded.x, full.known_class, self.label_columns)
-        full.label_columns = self.label_columns
+    def completed(self, encoded: Graph, training_rows: Tensor) -> Graph:
+        """A copy without the unstable features, and with the structure and the known labels.
+
+        `training_rows` has, for each node of the dataset, its row in training or -1.
+        """
+        full, earlier = copy(encoded), training_rows[encoded.get("nodes", slice(None))]
+        if len(self.dropped):
+            full.x = _divided(full.x, torch.where(self.dropped, torch.inf, 1))
+        if len(self.role_moments):
+            full = summaries.with_structure(full, self.role_moments, self.positions, earlier)
+        if self.label_columns:
+            rows, classes = self.known_labels
+            by_row = torch.full((int(torch.cat([rows, training_rows]).max()) + 2,), -1)
+            by_row[rows] = classes
+            full.x = summaries.with_columns(full.x, by_row[earlier, None] == torch.arange(self.label_columns))
+            full.label_columns, full.own_columns = self.label_columns, encoded.x.shape[1]
         return full
 
     def in_label_units(self, values: Tensor) -> Tensor:
@@ -107,8 +178,7 @@ class FeatureEncoding:
         """How a graph that `apply` returned differs from the training one."""
         profile = profile_of(encoded)
         profile[1:, :-1] *= self.node_divisors
-        columns = encoded.get("columns") or [(name, 1) for name in self.names.get("node", ())]
-        return describe_drift(self.profile, profile, columns)
+        return describe_drift(self.profile, profile, self._columns(encoded))
 
     def _encode(self, of: str, x: Tensor, divisors: Tensor, names: ColumnNames) -> Tensor:
         if self.names.get(of) and names.get(of):
@@ -118,9 +188,13 @@ class FeatureEncoding:
                 f"The run was trained on {len(divisors)} features per {of}, but this data has {x.shape[1]}. "
                 "Give it data with the same columns, or train a new run."
             )
-        if x.is_sparse_csr:
-            return with_values(x, x.values().float() / divisors[x.col_indices()])
-        return torch.div(x.float(), divisors, out=large_empty(*x.shape))
+        return _divided(x, divisors)
+
+
+def _divided(x: Tensor, divisors: Tensor) -> Tensor:
+    if x.is_sparse_csr:
+        return with_values(x, x.values().float() / divisors[x.col_indices()])
+    return torch.div(x.float(), divisors, out=large_empty(*x.shape))
 
 
 def _label_columns(dataset: Dataset) -> int:

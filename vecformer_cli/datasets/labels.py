@@ -138,7 +138,9 @@ def _are_classes(known: np.ndarray, are_indices: bool) -> bool:
     count, span = len(values), np.ptp(values) + 1
     is_numbering = values[0] in (0, 1) and span == count
     if count > max(len(known) / 4, 2):
-        return is_numbering and count <= FEW_CLASSES
+        # So few labels may have missed some classes.
+        is_part_of_one = values[0] >= 0 and values[-1] <= min(FEW_CLASSES, 2 * count)
+        return count <= FEW_CLASSES and (is_numbering or is_part_of_one)
     if is_numbering:
         return count <= MANY_CLASSES or are_indices
     return count <= FEW_CLASSES or (count <= MANY_CLASSES and span > 2 * count)
@@ -261,7 +263,7 @@ def _describe(column: str, counts: dict[str, int], unlabelled: int, level: Level
     called = "Label" if column == "the label" else f"Label {column}"
     log.info("%s: the classes %s; %s %ss have none.", called, classes, f"{unlabelled:,}", level)
     if rare := [name for name, count in counts.items() if 0 < count < FEW_LABELS]:
-        note = "With under %d labels, these classes can hardly be learned or scored: %s."
+        note = "With under %d labels, these classes may be learned and scored poorly: %s."
         log.warning(note, FEW_LABELS, some_of(rare))
 
 

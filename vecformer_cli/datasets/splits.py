@@ -19,6 +19,7 @@ from vecformer_cli.datasets.shifts import SHIFTED, SHIFTS, shifted_sides
 from vecformer_cli.files import reading
 
 PARTS = ("train", "valid", "test")
+ALL = "all"  # the split in which every label trains
 VALID_PER_CLASS = 30  # beside few training labels, as in Shchur et al. (2018)
 _OTHER_SPELLINGS = {"val": "valid", "validation": "valid"}
 
@@ -109,6 +110,8 @@ def choose_split(dataset: Dataset, name: str | None, seed: int = 0) -> Split:
         raise VecformerError("The data has no labels. Name their column with --label.")
     if name is None or name.lower() in dataset.splits:
         split = dataset.splits[(name or next(iter(dataset.splits))).lower()]
+    elif name.lower() == ALL:
+        return every_row_as("train", is_labelled(dataset.graph.y).nonzero()[:, 0])
     elif name.lower() in SHIFTS:
         split = shifted_split(dataset, name.lower(), seed)
     elif folds := fold_count(name):
@@ -119,7 +122,7 @@ def choose_split(dataset: Dataset, name: str | None, seed: int = 0) -> Split:
         with reading(Path(name), "A split file is an .npz of the node numbers in train, valid and test."):
             split = split_from_arrays(read_npz(Path(name), {*PARTS, *_OTHER_SPELLINGS}), dataset.graph.y)
     else:
-        known = [*dataset.splits, *SHIFTS]
+        known = [*dataset.splits, *SHIFTS, ALL]
         raise VecformerError(
             f"The split '{name}' is no file, no column and none of this dataset's: {', '.join(known)}, "
             f"5-fold, 20-per-class.{did_you_mean(name, known)}"

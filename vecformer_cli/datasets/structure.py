@@ -1,9 +1,12 @@
-"""Features for a graph that has none. Each means the same on any graph, whatever its size."""
+"""What part each node plays in its graph. Each measure means the same on any graph, whatever its size."""
 
 import numpy as np
 import scipy.sparse as sp
 
+from vecformer_cli.datasets.adjacency import Adjacency, summary
+
 DAMPING, STEPS = 0.85, 20
+ROLES = 12  # the columns of `roles`
 
 
 def pagerank(links: sp.csr_array, restarts: np.ndarray, steps: int = STEPS) -> np.ndarray:
@@ -15,7 +18,7 @@ def pagerank(links: sp.csr_array, restarts: np.ndarray, steps: int = STEPS) -> n
 
 
 def structural_features(adjacency: sp.csr_array) -> dict[str, np.ndarray]:
-    """`adjacency` is sources × targets. Counts are on a log scale."""
+    """The features of a graph that has none. `adjacency` is sources × targets. Counts are on a log scale."""
     links = adjacency.astype(bool).astype(np.float32)
     out_degree, in_degree = links.sum(1), links.sum(0)
     degree = np.log1p((out_degree + in_degree) / 2)
@@ -32,3 +35,21 @@ def structural_features(adjacency: sp.csr_array) -> dict[str, np.ndarray]:
         "degree two steps away": mean_of_neighbours(around),
         "PageRank": np.log(pagerank(links, np.ones_like(degree))),
     }
+
+
+@summary
+def roles(adjacency: Adjacency) -> np.ndarray:
+    """nodes × ROLES: those features, and further measures that message passing cannot work out."""
+    degree, triangles = adjacency.degree, adjacency.triangles
+    log_degree = np.log1p(degree, dtype=np.float32)[:, None]
+    clustering = (2 * triangles / (degree * (degree - 1.0)).clip(min=1)).astype(np.float32)[:, None]
+    measures = (
+        *structural_features(adjacency.directed).values(),
+        np.log1p(triangles),
+        clustering,
+        adjacency.mean(clustering),
+        np.log1p(adjacency.core_numbers),
+        adjacency.max(log_degree),
+        -adjacency.max(-log_degree),
+    )
+    return np.column_stack(measures).astype(np.float32)

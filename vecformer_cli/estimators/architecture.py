@@ -6,6 +6,7 @@ from typing import Any
 from vecformer_cli import registry
 from vecformer_cli.core import Level, Stage, Task, VecformerError, Widths, did_you_mean
 from vecformer_cli.datasets.base import find_loader
+from vecformer_cli.datasets.encoded import EncodedData
 from vecformer_cli.models.base import Encoder, EncoderReadout, Model, Preset, Readout
 from vecformer_cli.settings.resolved import Settings
 from vecformer_cli.training.loop import reseed
@@ -76,7 +77,7 @@ def name_of(settings: Settings) -> str:
 
 
 def _usual(preset: Preset, level: Level) -> tuple[str | None, str | None]:
-    return preset.encoder, preset.readout_for(level)
+    return preset.encoder_for(level), preset.readout_for(level)
 
 
 def declare(settings: Settings, level: Level, *shared: Mapping[str, Any]) -> Settings:
@@ -105,6 +106,19 @@ def declare(settings: Settings, level: Level, *shared: Mapping[str, Any]) -> Set
         if not stage.epochs:
             raise VecformerError(f"The {name} stage needs at least 1 epoch. Raise --epochs.")
     return settings
+
+
+def suited_to(settings: Settings, data: EncodedData) -> Settings:
+    """Without the summaries that this data does not have."""
+    if not len(data.encoding.role_moments):
+        settings = settings.with_values({"readout.structure_codes": False})
+    if data.task.level != "node" or not data.dataset.has_plain_graphs:
+        settings = settings.with_values({"reconstruction.feature_target": "raw"})
+    return settings
+
+
+def rebuilds_smoothed(settings: Settings) -> bool:
+    return getattr(settings.sections.get("reconstruction"), "feature_target", None) == "smoothed"
 
 
 def build_model(settings: Settings, features: Widths, task: Task) -> Model:

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Self
@@ -13,9 +12,13 @@ from torch import Tensor
 
 from vecformer_cli import registry
 from vecformer_cli.core import Batch, Stage, T, Task, VecformerError, Widths
+from vecformer_cli.datasets.adjacency import adjacency_of
 from vecformer_cli.datasets.base import Subset
 from vecformer_cli.datasets.encoded import EncodedData
-from vecformer_cli.estimators import architecture, checkpoints, outputs, sizing
+from vecformer_cli.datasets.fields import Graph
+from vecformer_cli.datasets.smoothing import reduced, smoothed
+from vecformer_cli.datasets.summaries import own_features
+from vecformer_cli.estimators import architecture, checkpoints, outputs, self_training, sizing
 from vecformer_cli.estimators.base import Context, Estimator, Size
 from vecformer_cli.estimators.checkpoints import CHECKPOINT, WEIGHTS
 from vecformer_cli.estimators.memory import batching_of, settle_batching
@@ -27,7 +30,7 @@ from vecformer_cli.training.cuda_graph import Replayed, can_replay
 from vecformer_cli.training.folders import MANIFEST, damaged
 from vecformer_cli.training.loop import Monitor, NotFiniteError, Record, StageTrainer, is_trainable, reseed
 from vecformer_cli.training.machine import Machine, running_on
-from vecformer_cli.training.masking import masked
+from vecformer_cli.training.masking import masked, perhaps_without_positions
 from vecformer_cli.training.metrics import load_metric, monitored
 from vecformer_cli.training.objectives.needs import require_fit
 from vecformer_cli.training.storage import read_saved, write_tensors
@@ -43,6 +46,7 @@ class Network(Estimator):
 
     @classmethod
     def suit(cls, settings: Settings, data: EncodedData, request: Request) -> Settings:
+        settings = architecture.suited_to(settings, data)
         if not settings.is_stored:
             settings = sizing.size_to_budget(settings, data.encoding.features, data.task)
         return settle_batching(settings, data, request)
@@ -65,6 +69,10 @@ class Network(Estimator):
         self.training_machine = self.machine.for_training(self.task, len(data.subsets["train"].graph.x))
         if not settings.trains:
             return
+        if "smoothed" not in (graph := data.subsets["train"].graph) and architecture.rebuilds_smoothed(
+            settings
+        ):
+            graph.smoothed = torch.from_numpy(smoothed(reduced(own_features(graph)), adjacency_of(graph)))
         with running_on(self.machine):
             for subset in data.subsets.values():
                 self.source.prepared(subset.graph)  # where a model refuses a graph
@@ -78,7 +86,8 @@ class Network(Estimator):
 
     def fit(self, train: Subset, valid: Subset, context: Context) -> None:
         for name in list(architecture.stages_of(self.options))[len(self._weights) :]:
-            epochs = self.epochs(trainer := self.trainer(name, valid), train)
+            rows = self._rows_of(name, train)  # from the earlier stages' weights, so before any checkpoint's
+            epochs = self.epochs(trainer := self.trainer(name, valid), rows)
             if context.folder:
                 checkpoints.restore(trainer, context.folder)
                 epochs = checkpoints.with_checkpoints(epochs, trainer, context.folder)
@@ -89,6 +98,28 @@ class Network(Estimator):
             self._weights[name] = {key: each.cpu().clone() for key, each in self.model.state_dict().items()}
             if context.folder:
                 self.save(context.folder)
+
+    def _rows_of(self, name: str, train: Subset) -> Subset:
+        stage, data = self.options[name], self._data
+        is_plain = stage.objective.lower() in ("supervised", "erm") and not data.encoding.label_columns
+        if not (
+            stage.self_training
+            and is_plain
+            and self._batching
+            and self_training.has_few_labels(train, self.task)
+        ):
+            return train
+        log.info("The labels are few, so they are first spread to the other nodes, which then train too.")
+        reseed(self.options.run.seed, name, "self-training")
+        return self_training.taught(train, self.task, self.assignments(train.graph))
+
+    def assignments(self, graph: Graph) -> list[Tensor]:
+        if not outputs.has_codebooks(self.model):
+            return []
+        with running_on(self.machine):
+            found = self._read(Subset(graph, torch.arange(len(graph.x))), self.machine, outputs.assignments)
+            books = [torch.cat([part.cpu() for part in book]) for book in zip(*found, strict=True)]
+        return books[: self.options["readout"].codebooks]
 
     def trainer(self, name: str, valid: Subset) -> StageTrainer:
         stage, environments = self.options[name], self._data.environments
@@ -119,16 +150,26 @@ class Network(Estimator):
         return Monitor(name, score, metric.higher_is_better)
 
     def epochs(self, trainer: StageTrainer, train: Subset) -> Iterator[Record]:
-        uses_labels, columns = trainer.objective.uses_labels, self._data.encoding.label_columns
-        shown = self.options["features"].label_input if uses_labels else None
+        uses_labels, encoding, options = (
+            trainer.objective.uses_labels,
+            self._data.encoding,
+            self.options["features"],
+        )
 
-        batches = (
-            partial(self.source.batches, training=True) if uses_labels else self.source.unlabelled_batches
-        )
-        mask = partial(
-            masked, label_columns=columns, shown_share=shown, edge_dropout=trainer.stage.edge_dropout
-        )
-        return trainer.epochs(lambda: map(mask, batches(train)), self.options.run.seed)
+        def batches() -> Iterator[Batch]:
+            for batch in (
+                self.source.batches(train, training=True)
+                if uses_labels
+                else self.source.unlabelled_batches(train)
+            ):
+                if uses_labels:
+                    batch = perhaps_without_positions(
+                        batch, encoding.position_columns, options.position_dropout
+                    )
+                shown = options.label_input if uses_labels else None
+                yield masked(batch, encoding.label_columns, shown, trainer.stage.edge_dropout)
+
+        return trainer.epochs(batches, self.options.run.seed)
 
     @torch.no_grad()
     def _read(self, subset: Subset, machine: Machine, read: Callable[[Model, Batch], T]) -> Iterator[T]:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from vecformer_cli.experiments.predicting import embed, evaluate, load, predict
     from vecformer_cli.experiments.predictor import Predictor
     from vecformer_cli.experiments.reporting import report
+    from vecformer_cli.experiments.suggesting import suggest
     from vecformer_cli.experiments.training import finetune, pretrain
     from vecformer_cli.experiments.tuning import tune
 
@@ -22,6 +23,7 @@ __all__ = [
     "predict",
     "pretrain",
     "report",
+    "suggest",
     "tune",
 ]
 __getattr__, __dir__ = lazy_exports(__name__), lambda: __all__

@@ -29,6 +29,10 @@ class Part(nn.Module, Configurable, ABC):
         """How far from its rows a sampled batch must reach, if that is known."""
         return None
 
+    def undecayed(self) -> Iterator[nn.Parameter]:
+        """Its parameters that weight decay must spare."""
+        yield from ()
+
     def prepare(self, graph: Batch) -> dict[str, Tensor]:
         """Precompute from a whole graph, which has no labels here; the result becomes `Batch.extras`.
 
@@ -149,6 +153,10 @@ class Preset:
     by_level: Mapping[Level, Mapping[str, Any]] = field(default_factory=dict)
     by_dataset: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # tuned for that dataset
     about: str = ""  # a sentence for `vecformer list`, where those of its parts do not say enough
+    graph_encoder: str | None = None  # takes the encoder's place in a graph task
+
+    def encoder_for(self, level: Level) -> str | None:
+        return (level == "graph" and self.graph_encoder) or self.encoder
 
     def readout_for(self, level: Level) -> str | None:
         return (level == "graph" and self.graph_readout) or self.readout

@@ -1,6 +1,7 @@
 """Products with a batch's node features, which may be sparse."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vecformer_cli.core import Batch
@@ -13,7 +14,13 @@ def project_features(batch: Batch, weight: Tensor, bias: Tensor | None = None, r
     if not batch.x.is_sparse_csr:
         x = batch.x if batch.x.requires_grad else batch.cached(_cast, product_type(batch.x))
         return linear(dropout(x, rate, True), weight, bias)
-    out = aggregate(batch.cached(_pattern), dropout(batch.x.values(), rate, True), weight.T)
+    pattern, values, dense = batch.cached(_parts)
+    on_sparse, on_dense = (
+        weight.split([pattern.num_columns, dense.shape[1]], 1) if dense.shape[1] else (weight, None)
+    )
+    out = aggregate(pattern, dropout(values, rate, True), on_sparse.T)
+    if on_dense is not None:
+        return out + linear(dropout(dense, rate, True), on_dense, bias)
     return out if bias is None else out + bias.to(out.dtype)
 
 
@@ -36,5 +43,14 @@ def _cast(batch: Batch, dtype: torch.dtype) -> Tensor:
     return batch.x.to(dtype)
 
 
-def _pattern(batch: Batch) -> SparsePattern:
-    return SparsePattern(batch.x.crow_indices().long(), batch.x.col_indices().long(), batch.x.shape[1])
+def _parts(batch: Batch) -> tuple[SparsePattern, Tensor, Tensor]:
+    """The sparse columns' pattern and values, and the dense columns."""
+    x, values = batch.x, batch.x.values()
+    pattern = SparsePattern(x.crow_indices().long(), x.col_indices().long(), x.shape[1])
+    first, dense = x.shape[1] - batch.dense_columns, values.new_zeros(len(x), batch.dense_columns)
+    if not batch.dense_columns:
+        return pattern, values, dense
+    is_dense = pattern.columns >= first
+    dense[pattern.rows[is_dense], pattern.columns[is_dense] - first] = values[is_dense]
+    starts = F.pad((~is_dense).cumsum(0), (1, 0))[pattern.row_starts]
+    return SparsePattern(starts, pattern.columns[~is_dense], first), values[~is_dense], dense

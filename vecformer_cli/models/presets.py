@@ -10,19 +10,25 @@ from typing import Any
 from vecformer_cli.datasets.base import Loader
 from vecformer_cli.models.base import Preset
 
+_SIZES = {"readout.codes": 64, "readout.tokens": 16}
+
 # What every model starts from in a node task.
-NODE_TASK_DEFAULTS = {"self_weight": True}
+NODE_TASK_DEFAULTS = {"self_weight": True, **_SIZES}
 
 # What every model starts from in a graph task, so that none has the better schedule.
 GRAPH_TASK_DEFAULTS = {
     **{"layers": 5, "norm": "batch", "residual": False, "dropout": 0.1},
     **{"epochs": 100, "patience": 0, "lr": 5e-4, "schedule": "cosine", "weight_decay": 0},
     "pretrain": {"epochs": 10, "lr": 1e-3},
+    **_SIZES,
 }
 
 # In batches an epoch has tens to hundreds of steps, where on the whole graph it has one.
 BATCHED_DEFAULTS = {"pretrain": {"epochs": 10}, "epochs": 200, "patience": 10}
 WHOLE_GRAPH_DEFAULTS = {"lr": 0.005, "averaging": 0.95}
+
+# With no validation rows, nothing says when to stop.
+UNVALIDATED_DEFAULTS = {"epochs": 100}
 
 # Hundreds of features, such as words, are easily overfitted. Of a few columns, none can be spared.
 MANY_COLUMNS = 256
@@ -38,7 +44,7 @@ def whole_graph_defaults(columns: int) -> Mapping[str, Any]:
     return WHOLE_GRAPH_DEFAULTS | (MANY_COLUMNS_DEFAULTS if columns >= MANY_COLUMNS else {})
 
 
-# Table 5 of the VecFormer paper. Its other datasets have the readout's defaults, 256 and 64x64.
+# Table 5 of the VecFormer paper. Its other datasets have 256 and 64x64.
 _TABLE_5: dict[str, dict[str, Any]] = {
     "chameleon": {"codes": 256, "tokens": "32x32"},
     "squirrel": {"codes": 128, "tokens": "32x32"},
@@ -53,14 +59,27 @@ TUNED: Mapping[str, Mapping[str, Mapping[str, Any]]] = defaultdict(
     dict, tomllib.loads(files(__package__).joinpath("tuned.toml").read_text())
 )
 
-VECFORMER = Preset("gat", "token-attention", by_dataset={**_TABLE_5, **TUNED["vecformer"]})
-VECFORMER_GCN = replace(VECFORMER, encoder="gcn", by_dataset={**_TABLE_5, **TUNED["vecformer-gcn"]})
+VECFORMER = Preset(
+    "gat",
+    "token-attention",
+    graph_encoder="gin",
+    settings={
+        **{"structure": "all", "structure_codes": True, "feature_target": "smoothed"},
+        **{"cosine_attention": True, "residual_dropout": False, "finetune.self_training": True},
+    },
+    by_dataset={**_TABLE_5, **TUNED["vecformer"]},
+)
+VECFORMER_GCN = replace(
+    VECFORMER, encoder="gcn", graph_encoder=None, by_dataset={**_TABLE_5, **TUNED["vecformer-gcn"]}
+)
 # It keeps the paper's sizes and residuals, and has our other settings where it has none of its own.
 _OF_THE_PAPER = ("codes", "tokens", "pretrain.epochs", "residual")
 VECFORMER_PAPER = replace(
     VECFORMER,
+    graph_encoder=None,
     about="VecFormer as published, without our departures.",
     settings={
+        **{"codes": 256, "tokens": 64},
         **{"residual": True, "self_weight": False, "standardise": False, "encoder_skip": False},
         **{"structure_weighting": "uniform", "spread_weight": 0, "loss_share": 1},
     },

@@ -24,10 +24,11 @@ class SoftVQ(nn.Module):
         self.codebook = nn.Parameter(torch.randn(codes, width) / width**0.5)
         self.temperature, self.hard = temperature, hard
 
-    def forward(self, h: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """ĥ, and a in blocks of rows."""
+    def forward(self, h: Tensor, first: nn.Linear | None = None) -> tuple[Tensor, list[Tensor]]:
+        """ĥ, and a in blocks of rows. A map that h passes `first` is folded into the codes."""
         keys, blocks = self.codebook / self.temperature, h.split(BLOCK_ROWS) if h.is_cpu else [h]
-        assignment = [linear(block, keys).softmax(-1) for block in blocks]
+        keys, bias = (keys @ first.weight, keys @ first.bias) if first else (keys, None)
+        assignment = [linear(block, keys, bias).softmax(-1) for block in blocks]
         if self.hard:
             assignment = list(map(_straight_through, assignment))
         return torch.cat([linear(block, self.codebook.T) for block in assignment]), assignment
@@ -75,18 +76,27 @@ class Quantiser(nn.Module):
         temperature: float,
         standardise: bool,
         quantisation: Quantisation = "soft",
+        structure_width: int = 0,
     ) -> None:
-        """With one size in `codes`, one codebook serves as both."""
+        """With one size in `codes`, one codebook serves as both. With a `structure_width`, the structure
+        codebook reads each node's roles and position in place of h."""
         super().__init__()
         # After a ReLU all nodes share one large component, which would pick the same codes for each.
         self.standardise = BatchNorm(width, affine=False) if standardise else nn.Identity()
         books = [SoftVQ(size, width, temperature, quantisation == "hard") for size in codes]
         self.feature, self.structure = books[0], books[-1]
         self.fusion = TokenFusion(width)
+        self.structure_input = nn.Linear(structure_width, width) if structure_width else None
+        if self.structure_input:
+            nn.init.normal_(self.structure_input.weight, std=0.5)  # so that it varies about as much as h
 
-    def forward(self, h: Tensor) -> Tokens:
+    def forward(self, h: Tensor, structure: Tensor | None = None) -> Tokens:
         h = self.standardise(h)
         f, feature_assignment = self.feature(h)
-        is_shared = self.structure is self.feature
-        s, structure_assignment = (f, feature_assignment) if is_shared else self.structure(h)
+        if self.structure_input:
+            assert structure is not None
+            s, structure_assignment = self.structure(structure, self.structure_input)
+        else:
+            is_shared = self.structure is self.feature
+            s, structure_assignment = (f, feature_assignment) if is_shared else self.structure(h)
         return Tokens(h, f, s, self.fusion(f, s), feature_assignment, structure_assignment)

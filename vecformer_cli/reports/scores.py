@@ -58,7 +58,7 @@ def summary_lines(result: Result) -> Iterator[str]:
 def result_tables(result: Result, *, per_class: bool) -> Iterator[Cells]:
     if result.is_only_pretrained:  # pretraining's many figures, of one split
         yield ["last epoch", ""], [[name, f"{value:.4g}"] for name, value in result.metrics["train"].items()]
-    else:
+    elif result.metrics:
         yield score_cells("split", result.metrics)
     if (rules := result.rules | result.baselines) and "test" in result.metrics:
         by_rule = {rule: scores["test"] for rule, scores in rules.items()}

@@ -10,13 +10,40 @@ from vecformer_cli.core import Task
 from vecformer_cli.datasets.base import NO_TASK
 from vecformer_cli.datasets.identity import Identity
 
+# By section, what then had no setting, with the value that does as it did.
+ADDED_SETTINGS: dict[str, dict[str, Any]] = {
+    "run": {"split_seed": None, "positive": None},
+    "features": {"structure": "none", "unstable": "keep"},
+    "encoder": {"residual_dropout": True},
+    "readout": {"structure_codes": False, "cosine_attention": False},
+    "reconstruction": {"feature_target": "raw"},
+    "finetune": {"self_training": False},
+}
+_NEW_DEFAULTS = (("run", "encoder"), ("readout", "codes"), ("readout", "tokens"))
+
 
 def complete_settings(settings: dict[str, dict[str, Any]], task: Task) -> None:
-    """It had one seed and no positive class, and took every number for a quantity, 999999 too."""
-    settings.setdefault("run", {}).update(split_seed=None, positive=None)
+    """Also, it took every number for a quantity, 999999 too."""
+    for section, values in ADDED_SETTINGS.items():
+        settings.setdefault(section, {}).update(values)
     dataset = settings.setdefault("dataset", {})
     if task.kind == "regression" and task != NO_TASK and dataset.get("unlabelled") is None:
         dataset["unlabelled"] = []
+
+
+def as_it_was(settings: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """For further runs of a study: the earlier values of all that has a new default, from an earlier run's."""
+    layer = {
+        f"{section}.{key}": value
+        for section, values in ADDED_SETTINGS.items()
+        if section != "run"
+        for key, value in values.items()
+    }
+    return layer | {
+        f"{section}.{key}": settings[section][key]
+        for section, key in _NEW_DEFAULTS
+        if settings.get(section, {}).get(key)
+    }
 
 
 def identity_of(split: Mapping[str, Tensor], rows: int) -> Identity:

@@ -5,6 +5,10 @@ from collections.abc import Mapping, Sequence
 from vecformer_cli.core import Task, one_line
 
 TIE = 1e-9
+UNSCORED = (
+    "Every label was used for training, so there is no score, and the confidences are not calibrated. For a "
+    "cross-validated score, run compare on the same data with --split 5-fold."
+)
 
 
 def form_for(score: float | None) -> str:
@@ -47,6 +51,17 @@ def notes_on(task: Task, folds: int, seeds: Sequence[int], improving: str, limit
             f"epoch{'s' * (limit > 1)}. To train longer, start anew with more --epochs."
         )
     return notes
+
+
+def on_unequal_inputs(structure: Mapping[str, str]) -> list[str]:
+    """From each model's setting of that name."""
+    with_more = [model for model, value in structure.items() if value in ("roles", "all")]
+    if not 0 < len(with_more) < len(structure):
+        return []
+    return [
+        f"Unlike the other models, {listed(with_more)} also read{'s' * (len(with_more) == 1)} measures of the "
+        "graph's structure where the data has features. To give those to all, add --set structure=all."
+    ]
 
 
 def against_baseline(

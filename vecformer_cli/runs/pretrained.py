@@ -10,17 +10,18 @@ import torch
 from vecformer_cli.core import VecformerError, shell_word
 from vecformer_cli.datasets.base import Dataset, Split
 from vecformer_cli.datasets.identity import match
+from vecformer_cli.datasets.splits import ALL
 from vecformer_cli.estimators import architecture
 from vecformer_cli.estimators.network import Network
 from vecformer_cli.runs.folder import Run
-from vecformer_cli.runs.setup import Setup, encode, for_dataset, load_dataset, resolve
+from vecformer_cli.runs.setup import Setup, encode, for_dataset, load_dataset, resolve, sparing_no_label
 from vecformer_cli.settings.layers import Layer, by_name
 from vecformer_cli.settings.request import Request
 from vecformer_cli.settings.resolved import Settings
 
 _SETTLED = (
     *("run.model", "run.encoder", "run.readout", "run.params", "run.grow", "features."),
-    *("readout.codebooks", "readout.quantisation", "dataset.categorical"),
+    *("readout.codebooks", "readout.quantisation", "readout.structure_codes", "dataset.categorical"),
 )
 
 
@@ -30,11 +31,18 @@ def set_up_from(run: Run, request: Request, data_dir: Path | None) -> Setup:
     run.require(*run.pretraining_stages)
     given, was_whole = by_name(request.layers), run.manifest.settings["batches"].get("batching") == "whole"
     wants_batches = was_whole and ("batch_size" in given or request.processes > 1)
-    settings = resolve(
-        [run.stored_settings(), Layer({"batching": "auto"} if wants_batches else {}), *request.layers]
+    stored = run.stored_settings()
+    if stored.values["run.split"] == ALL:  # there may be more labels by now
+        for key in ("run.split", "finetune.monitor", "finetune.epochs"):
+            stored.values.pop(key, None)
+    settings = resolve([stored, Layer({"batching": "auto"} if wants_batches else {}), *request.layers])
+    dataset = load_dataset(settings, data_dir)
+    settings = sparing_no_label(for_dataset(settings, dataset), dataset)
+    split = (
+        None
+        if "split" in given or settings.run.split == ALL
+        else _split(run, settings, dataset, is_named="dataset" in given)
     )
-    settings = for_dataset(settings, dataset := load_dataset(settings, data_dir))
-    split = None if "split" in given else _split(run, settings, dataset, is_named="dataset" in given)
     setup = Setup.of(settings, encode(settings, dataset, split, run.encoding()), request)
     _take_weights(run, setup)
     _require_no_leak(run, setup)
@@ -57,7 +65,7 @@ def _split(run: Run, settings: Settings, dataset: Dataset, *, is_named: bool) ->
     if is_from_a_file and len(dataset.graph.y) != run.manifest.data.rows:
         raise VecformerError(f"The split file of {run.path} is for another graph. Give a --split.")
     is_unchanged = is_same_seed and dataset.fingerprint() == run.manifest.data.fingerprint
-    return run.split() if is_from_a_file or is_unchanged else None
+    return run.split() if is_from_a_file or (is_unchanged and before["split"] != ALL) else None
 
 
 def _take_weights(run: Run, setup: Setup) -> None:
@@ -65,6 +73,8 @@ def _take_weights(run: Run, setup: Setup) -> None:
     changes = settings.changes_from(run.manifest.settings)
     if settings["features"].label_input and setup.data.encoding.label_columns:  # any share suits the weights
         changes.pop("features.label_input", None)
+    for key in ("features.position_dropout", "features.unstable"):  # stage 1 heeds neither
+        changes.pop(key, None)
     stages = [name for name in run.pretraining_stages if name in settings.sections]
     settled = (*_SETTLED, *(f"{section}." for name in stages for section in (name, settings[name].objective)))
     conflicts = [change for key, change in changes.items() if key.startswith(settled)]

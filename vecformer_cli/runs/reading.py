@@ -48,7 +48,7 @@ class TrainedRun:
         settings = kind.declare(settings, self.task.level)
         self.estimator = kind.create(settings, self.encoding.features, self.task)
         run.load_into(self.estimator, settings)
-        if self.encoding.label_columns:
+        if self.encoding.knows_nodes:
             self.identity = self.identity  # read now, as every prediction needs it
 
     @cached_property
@@ -111,7 +111,7 @@ class TrainedRun:
         dataset.graph.y = no_labels(self.task, count := len(dataset.graph.y))
         dataset = replace(dataset, task=self.task, held_out={})
         whole = self.encoding.apply(dataset.graph, dataset)
-        rows = self._recognise(dataset, whole, request) if self.encoding.known_labels.numel() else None
+        rows = self._recognise(dataset, whole, request) if self.encoding.knows_nodes else None
         return self._set_up(
             settings, request, dataset, every_row_as("test", torch.arange(count)), whole, rows
         )
@@ -139,6 +139,11 @@ class TrainedRun:
                 "The run was trained on all the rows that there are to score. Give it others."
             )
         return self._set_up(settings, request, dataset, split, whole, rows)
+
+    def was_fitted_on(self, data: EncodedData) -> Tensor:
+        """Per row, whether the run was trained or selected on it."""
+        used = torch.cat([self.split["train"], self.split["valid"]])
+        return torch.isin(match(self.identity, data.identity, data.whole.edge_index, used).rows, used)
 
     def _recognise(self, dataset: Dataset, whole: Graph, request: Request) -> Tensor:
         """For each row, the row of the run's that it is, or -1."""

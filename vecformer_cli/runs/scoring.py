@@ -10,7 +10,7 @@ from vecformer_cli.datasets.splits import PARTS, fold_count
 from vecformer_cli.estimators import architecture
 from vecformer_cli.estimators.rules import baselines_of
 from vecformer_cli.runs.folder import Run
-from vecformer_cli.runs.notes import against_baseline, against_rules, is_still_improving, notes_on
+from vecformer_cli.runs.notes import UNSCORED, against_baseline, against_rules, is_still_improving, notes_on
 from vecformer_cli.runs.results import Result, Scores
 from vecformer_cli.runs.setup import Setup
 from vecformer_cli.settings.run import RunOptions
@@ -94,11 +94,12 @@ def _with_notes(result: Result, run: Run, setup: Setup) -> Result:
     last = next(reversed(setup.estimator.histories.values()), [])
     is_validated = bool(last) and any(key.startswith("valid_") for key in last[-1])
     improving = is_validated and is_still_improving(last[-1]["best_epoch"], len(last), limit)
+    unscored = [] if result.metrics else [UNSCORED]
     return replace(
         result,
         positive=task.positive_class,
         fold=options.data_seed % folds + 1 if folds else None,
         folds=folds or None,
         still_improving=improving,
-        notes=notes_on(task, folds, [options.data_seed], result.model * improving, limit),
+        notes=unscored + notes_on(task, folds, [options.data_seed], result.model * improving, limit),
     )

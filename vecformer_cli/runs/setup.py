@@ -8,17 +8,17 @@ from pathlib import Path
 from torch import Tensor
 
 from vecformer_cli import registry
-from vecformer_cli.core import Predictions, Task
-from vecformer_cli.datasets.base import Dataset, Purpose, Split, find_loader
+from vecformer_cli.core import Predictions, Task, VecformerError
+from vecformer_cli.datasets.base import Dataset, Purpose, Split, find_loader, is_labelled
 from vecformer_cli.datasets.encoded import EncodedData
 from vecformer_cli.datasets.encoding import EncodingOptions, FeatureEncoding
 from vecformer_cli.datasets.labels import with_positive
 from vecformer_cli.datasets.leaks import warn_of_leaks
-from vecformer_cli.datasets.splits import choose_split, unlabelled_split
+from vecformer_cli.datasets.splits import ALL, choose_split, unlabelled_split
 from vecformer_cli.estimators import architecture
 from vecformer_cli.estimators.base import Estimator
 from vecformer_cli.estimators.network import Network
-from vecformer_cli.models.presets import shared_defaults
+from vecformer_cli.models.presets import UNVALIDATED_DEFAULTS, shared_defaults
 from vecformer_cli.settings.layers import Layer
 from vecformer_cli.settings.request import Request
 from vecformer_cli.settings.resolved import Settings, Verb
@@ -27,6 +27,8 @@ from vecformer_cli.training.batches import BatchSource
 from vecformer_cli.training.calibration import UNCALIBRATED, Calibration, CalibrationOptions
 
 log = logging.getLogger(__name__)
+
+FEW_LABELS = 22  # a class, on average: up to here a table spares none for validation
 
 
 def estimator_class(settings: Settings) -> type[Estimator]:
@@ -77,6 +79,24 @@ def for_dataset(settings: Settings, dataset: Dataset) -> Settings:
     return settings
 
 
+def sparing_no_label(settings: Settings, dataset: Dataset) -> Settings:
+    """For a single run: in a table with few labels and more blanks, all of the labels train."""
+    run, labelled = settings.run, int(is_labelled(dataset.graph.y).sum())
+    is_few = dataset.task.has_classes and labelled <= min(
+        FEW_LABELS * len(dataset.task.outputs), len(dataset.graph.y) / 2
+    )
+    wants_validation = any(layer.values.keys() & {"monitor", "patience"} for layer in settings.given)
+    if not (run.split == ALL or (run.dataset == "tables" and is_few and not (run.split or wants_validation))):
+        return settings
+    unvalidated = {f"{stage}.monitor": "none" for stage in architecture.all_stages(settings)}
+    return settings.with_values(unvalidated | {"run.split": ALL}).with_defaults(UNVALIDATED_DEFAULTS)
+
+
+def require_validation(settings: Settings) -> None:
+    if settings.run.split == ALL:
+        raise VecformerError(f"--split {ALL} leaves no row to score. Choose another, such as 5-fold.")
+
+
 def encode(
     settings: Settings, dataset: Dataset, split: Split | None = None, encoding: FeatureEncoding | None = None
 ) -> EncodedData:
@@ -86,7 +106,9 @@ def encode(
         split = unlabelled_split(dataset)
     split = split or choose_split(dataset, settings.run.split, settings.run.data_seed)
     encoding = encoding or FeatureEncoding.fit(dataset, split, settings["features"])
-    data = EncodedData(dataset, split, encoding.with_labels(dataset, split) if uses_labels else encoding)
+    data = EncodedData(
+        dataset, split, encoding.for_rows(dataset, split, settings["features"], labelled=uses_labels)
+    )
     graph = dataset.graph
     if dataset.fitted_features:
         dataset.fitted_features.review(encoding.fitted, split)

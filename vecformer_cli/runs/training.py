@@ -15,12 +15,12 @@ from vecformer_cli.runs.folder import CALIBRATION, DATA, DataSummary, Manifest, 
 from vecformer_cli.runs.pretrained import set_up_from
 from vecformer_cli.runs.results import Result
 from vecformer_cli.runs.scoring import summarise
-from vecformer_cli.runs.setup import Setup, encode, for_dataset, load_dataset, resolve
+from vecformer_cli.runs.setup import Setup, encode, for_dataset, load_dataset, resolve, sparing_no_label
 from vecformer_cli.runs.torchrun import together
 from vecformer_cli.settings.request import Request
 from vecformer_cli.settings.resolved import Settings, Verb, input_paths
 from vecformer_cli.training import folders
-from vecformer_cli.training.calibration import calibrate
+from vecformer_cli.training.calibration import UNCALIBRATED, calibrate
 from vecformer_cli.training.folders import Output
 from vecformer_cli.training.loop import NotFiniteError, reseed
 
@@ -49,7 +49,7 @@ def _start(verb: Verb, request: Request, output: Output, source: Path | None) ->
         setup = set_up_from(parent, request, data_dir)
     else:
         dataset = load_dataset(settings := resolve(request.layers, verb), data_dir)
-        settings = for_dataset(settings, dataset)
+        settings = sparing_no_label(for_dataset(settings, dataset), dataset)
         setup = Setup.of(settings, encode(settings, dataset), request)
     settings = setup.settings
     if settings.run.tensorboard:
@@ -132,7 +132,11 @@ def _fit_and_score(run: Run, setup: Setup, request: Request) -> Result:
         estimator.save(run.path)
     if settings.verb == "finetune":
         if not (run.path / CALIBRATION).exists():
-            run.write_calibration(calibrate(setup.predictions("valid"), settings["predictions"].calibration))
+            method = settings["predictions"].calibration
+            is_validated = len(subsets["valid"].rows)
+            run.write_calibration(
+                calibrate(setup.predictions("valid"), method) if is_validated else UNCALIBRATED
+            )
         setup.calibration = run.calibration()
         if attention := describe_attention(setup):
             run.write_attention(attention)

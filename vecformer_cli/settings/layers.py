@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple, Self
 from vecformer_cli.core import VecformerError
 from vecformer_cli.files import reading
 
-# A `setting` is a keyword or a --set. What is `stored` in a run, or `implied`, need not apply to anything.
-Origin = Literal["flag", "setting", "config", "stored", "implied"]
+# A `setting` is a keyword or a --set. The last three need not apply to anything, and a `default`, which
+# outranks a model's own, does not count as given.
+Origin = Literal["flag", "setting", "config", "stored", "implied", "default"]
 
 
 class Layer(NamedTuple):

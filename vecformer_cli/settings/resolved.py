@@ -45,7 +45,7 @@ class Settings:
         return self["run"]
 
     def is_given(self, name: str) -> bool:
-        return name in by_name(self.given)
+        return name in by_name(layer for layer in self.given if layer.origin != "default")
 
     @property
     def is_stored(self) -> bool:
@@ -105,7 +105,7 @@ class Settings:
         keys, faults = keys or self.keys, []
         for layer in self.given:
             for key in (
-                sorted(layer.values.keys() - keys) if layer.origin not in ("stored", "implied") else ()
+                sorted(layer.values.keys() - keys) if layer.origin in ("flag", "setting", "config") else ()
             ):
                 if key in registry.datasets.load("tables").options_class.model_fields:
                     raise VecformerError(

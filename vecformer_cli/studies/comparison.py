@@ -14,7 +14,7 @@ from vecformer_cli.core import VecformerError
 from vecformer_cli.datasets.splits import fold_count, labels_per_class
 from vecformer_cli.estimators.architecture import last_stage
 from vecformer_cli.runs.folder import A_RUN, RESULT, Run
-from vecformer_cli.runs.notes import notes_on
+from vecformer_cli.runs.notes import notes_on, on_unequal_inputs
 from vecformer_cli.runs.results import Comparison, Entry, Result, Scores
 from vecformer_cli.runs.training import train
 from vecformer_cli.settings.layers import Layer
@@ -84,7 +84,8 @@ class Comparer:
             request.data_folder(study.data_dir),
             list(dict.fromkeys(study.models + models)),
         )
-        self.terms = terms = EqualTerms(request, models, study.budgets, study.data_dir)
+        earlier = study.earlier_defaults(output.earlier) if output.earlier else {}
+        self.terms = terms = EqualTerms(request, models, study.budgets, study.data_dir, earlier)
         settings, self.metric = terms.first, terms.dataset.metric_names[0]
         place = {"dataset": settings.run.dataset, "split": settings.run.split} | settings.files
         layers = [*(layer.values for layer in request.layers), place, terms.settled]
@@ -172,6 +173,9 @@ class Comparer:
         limit = max(last_stage(terms.settings[entry.key]).epochs for entry in terms.standing())
         split_seeds = self.seeds if options.split_seed is None else [options.split_seed]
         notes = notes_on(dataset.task, folds, split_seeds, improving, limit)
+        notes += on_unequal_inputs(
+            {entry.name: terms.settings[entry.key]["features"].structure for entry in terms.standing()}
+        )
         about = folders.final(self.folder), terms.first.data_name, dataset.task.level, self.metric, self.seeds
         verdict = " ".join(filter(None, sentences))
         return Comparison(

@@ -12,7 +12,8 @@ from pydantic import BaseModel, TypeAdapter
 
 from vecformer_cli.core import VecformerError
 from vecformer_cli.files import DRAFT, LOCK, FolderKind, files_under, head
-from vecformer_cli.runs.folder import A_RUN
+from vecformer_cli.runs import migrations
+from vecformer_cli.runs.folder import A_RUN, Run
 from vecformer_cli.runs.results import Comparison
 from vecformer_cli.settings.budget import spell_budget
 from vecformer_cli.studies.tuning_folder import A_TUNING
@@ -47,6 +48,21 @@ class Study(BaseModel):
 
     def save(self, folder: Path) -> None:
         write_json(folder / STUDY, self.model_dump(mode="json"))
+
+    def earlier_defaults(self, folder: Path) -> dict[str, dict[str, Any]]:
+        """By model, those that it began with, if they are no longer today's."""
+        if self.format_version > 1:
+            return {}
+        found = {model: migrations.as_it_was({}) for model in self.models}
+        for name, kind in self.parts():
+            if kind is A_RUN and (folder / name / folders.MANIFEST).exists():
+                settings = Run.open(folder / name).manifest.settings
+                found |= {
+                    model: migrations.as_it_was(settings)
+                    for model in found
+                    if model.partition("+")[0] == settings["run"]["model"]
+                }
+        return found
 
     def parts(self) -> Iterator[tuple[str, FolderKind]]:
         """The folders inside it, with those of seeds that a resumed comparison left out."""

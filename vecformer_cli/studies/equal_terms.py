@@ -1,7 +1,7 @@
 """The models of a comparison on equal terms: checked, sized and timed before any of them trains."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,15 @@ from vecformer_cli.estimators.sizing import require_free_size
 from vecformer_cli.models.presets import BATCHED_DEFAULTS, shared_defaults
 from vecformer_cli.runs.results import Entry
 from vecformer_cli.runs.scoring import scores_of
-from vecformer_cli.runs.setup import Setup, encode, for_dataset, load_dataset, resolve, run_settings
+from vecformer_cli.runs.setup import (
+    Setup,
+    encode,
+    for_dataset,
+    load_dataset,
+    require_validation,
+    resolve,
+    run_settings,
+)
 from vecformer_cli.settings.layers import Layer
 from vecformer_cli.settings.request import Request
 from vecformer_cli.settings.resolved import Settings
@@ -45,9 +53,15 @@ def surviving(entry: Entry) -> Iterator[None]:
 
 class EqualTerms:
     def __init__(
-        self, request: Request, models: Sequence[str], budgets: Sequence[int | None], data_dir: Path | None
+        self,
+        request: Request,
+        models: Sequence[str],
+        budgets: Sequence[int | None],
+        data_dir: Path | None,
+        earlier_defaults: Mapping[str, dict[str, Any]],
     ) -> None:
-        """No `models` means the usual ones for the dataset's kind of task."""
+        """No `models` means the usual ones for the dataset's kind of task. The last is by model."""
+        self._earlier_defaults = earlier_defaults
         self._request, common = request, run_settings(request.layers)
         for key in filter(common.is_given, ("model", "encoder", "readout")):
             raise VecformerError(f"A comparison takes no '{key}' setting. Name its models with --models.")
@@ -61,7 +75,10 @@ class EqualTerms:
         # What must be equal is settled here, without any model's preset, and then outranks them all.
         common = common.with_defaults(*shared_defaults(loader)).with_section("finetune", Stage)
         self._equal: dict[str, Any] = common["finetune"].model_dump(include={"epochs", "patience", "monitor"})
-        self._equal |= dict(common.with_section("features", EncodingOptions)["features"])
+        features = common.with_section("features", EncodingOptions)["features"]
+        self._equal |= features.model_dump(
+            exclude={"structure", "unstable"}
+        )  # which a model or a version decides
         self._equal |= {"dataset": common.run.dataset, "split": common.run.split}
         self.settled: dict[str, Any] = {}  # what the machine decided, which a resumed comparison must keep
         self._resolve_all()
@@ -75,12 +92,16 @@ class EqualTerms:
             self._resolve_all(split=f"{dataset.folds}-fold")
         keys = {key for each in self.settings.values() for key in for_dataset(each, dataset).keys}
         common.require_all_used("this comparison", keys)
-        self._data = encode(self.first, dataset)  # a fault here is no model's
+        require_validation(self.first)
+        # A fault here is no model's.
+        by_options = {each["features"]: each for each in self.settings.values()}
+        self._data = {options: encode(each, dataset) for options, each in by_options.items()}
         self.seconds = self._size_and_time()
 
     def layers(self, entry: Entry, seed: int) -> tuple[Layer, ...]:
         own = {"model": entry.name, "params": entry.budget, "seed": seed}
-        return *(Layer(layer.values) for layer in self._request.layers), Layer.of(self._equal | own)
+        earlier = Layer(self._earlier_defaults.get(entry.name, {}), "default")
+        return earlier, *(Layer(layer.values) for layer in self._request.layers), Layer.of(self._equal | own)
 
     def standing(self) -> list[Entry]:
         if not (entries := [entry for entry in self.entries if not entry.error]):
@@ -106,8 +127,9 @@ class EqualTerms:
 
     def _size_and_time(self) -> dict[Key, tuple[float, float]]:
         """Size each model to its budget. Returns the least and the most seconds of one run of each."""
-        seconds, data = {}, self._data
+        seconds = {}
         for entry in self.standing():
+            data = self._data[self.settings[entry.key]["features"]]
             with surviving(entry):
                 setup = Setup.of(
                     for_dataset(self.settings[entry.key], self.dataset),

@@ -14,7 +14,7 @@ from vecformer_cli.datasets.splits import fold_count
 from vecformer_cli.estimators.architecture import all_stages, last_stage
 from vecformer_cli.estimators.base import Context
 from vecformer_cli.runs.notes import is_still_improving, notes_on
-from vecformer_cli.runs.setup import Setup, encode, for_dataset, load_dataset, resolve
+from vecformer_cli.runs.setup import Setup, encode, for_dataset, load_dataset, require_validation, resolve
 from vecformer_cli.settings.layers import Layer
 from vecformer_cli.settings.request import Request
 from vecformer_cli.studies.search_space import search_space, tidy
@@ -28,9 +28,13 @@ REPORTS = 20  # per trial; from the second on, one whose best score is below the
 
 
 class Trials:
-    def __init__(self, request: Request, data_dir: Path | None) -> None:
-        dataset = load_dataset(settings := resolve(request.layers), data_dir)
-        self.request, self._data_dir, self.settings = request, data_dir, for_dataset(settings, dataset)
+    def __init__(self, request: Request, data_dir: Path | None, earlier_defaults: dict[str, Any]) -> None:
+        dataset = load_dataset(
+            settings := resolve([Layer(earlier_defaults, "default"), *request.layers]), data_dir
+        )
+        self.request, self.settings = request, for_dataset(settings, dataset)
+        self._arguments = request, data_dir, earlier_defaults
+        require_validation(self.settings)
         self.space, self.data = search_space(self.settings), encode(self.settings, dataset)
         if (metric := monitored(last_stage(self.settings), dataset)) is None:
             raise VecformerError("Tuning needs a validation score. Leave out monitor=none.")
@@ -39,7 +43,7 @@ class Trials:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the data for itself."""
-        return Trials, (self.request, self._data_dir)
+        return Trials, self._arguments
 
     def _set_up(self, values: dict[str, Any]) -> Setup:
         settings = replace(self.settings, given=(*self.settings.given, Layer(values))).with_values(values)

@@ -58,7 +58,8 @@ def run_tuning(request: Request, trials: int | None, output: Output, file: Path 
                 f"{len(earlier.ended)} trials have ended already. Raise --trials, or leave it out."
             )
         data_dir = request.data_folder(earlier.data_dir if earlier else None)
-        runner = Trials(request.on_top_of(*map(Layer, earlier.layers if earlier else ())), data_dir)
+        request_in_full = request.on_top_of(*map(Layer, earlier.layers if earlier else ()))
+        runner = Trials(request_in_full, data_dir, earlier.earlier_defaults if earlier else {})
         settings, fingerprint = runner.settings, runner.data.dataset.fingerprint()
         search = Search(
             layers=[_given(settings)],
@@ -143,6 +144,7 @@ def _given(settings: Settings) -> dict[str, Any]:
     given = {
         key: value
         for layer in settings.given
+        if layer.origin != "default"
         for key, value in layer.values.items()
         if key in settings.keys and key.removeprefix("run.").removeprefix("dataset.") not in places
     }

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from vecformer_cli.datasets.in_memory import PLACEHOLDER
 from vecformer_cli.files import FolderKind
+from vecformer_cli.runs import migrations
 from vecformer_cli.settings.run import FILES
 from vecformer_cli.training import folders
 from vecformer_cli.training.folders import TUNING
@@ -40,12 +41,17 @@ class Search(BaseModel):
     def open(cls, folder: Path) -> "Search":
         return folders.open_marked(folder, A_TUNING, cls, "tune")
 
+    @property
+    def earlier_defaults(self) -> dict[str, Any]:
+        """Those that it began with, if they are no longer today's."""
+        return migrations.as_it_was(self.settings) if self.format_version == 1 else {}
+
     def save(self, folder: Path) -> None:
         write_json(folder / TUNING, self.model_dump(mode="json"))
 
     def continue_from(self, earlier: "Search") -> None:
         """Settings that were repeated keep their first spelling, by which the last config is known."""
-        self.ended = earlier.ended
+        self.ended, self.format_version = earlier.ended, earlier.format_version
         self.layers[0] |= _without_places(earlier.layers[0])
 
     def config(self, trial: Trial) -> str:

@@ -20,6 +20,7 @@ from vecformer_cli.training import team
 
 # A batch's fields, with their names in a graph.
 _FIELDS = {name: name for name in ("x", "edge_index", "edge_attr", "edge_weight")} | {"graph_index": "batch"}
+SUMMARIES = ("structure", "smoothed")  # of a graph's fields, those that become a batch's extras
 
 
 class BatchSource(Configurable, ABC):
@@ -65,8 +66,11 @@ class BatchSource(Configurable, ABC):
             device = "cpu" if self.keeps_graph_on_cpu else self.device
             batch = Batch(**{name: graph[key].to(device) for name, key in _FIELDS.items() if key in graph})
             label_columns = graph.label_columns if "label_columns" in graph else 0
+            if "structure" in graph:
+                batch.dense_columns = batch.x.shape[1] - graph.own_columns
             # What is precomputed cannot be masked in each step, so it gets no label.
             batch.extras = self.extras(replace(batch, x=without_labels(batch.x, label_columns), cache={}))
+            batch.extras |= {name: graph[name].to(device) for name in SUMMARIES if name in graph}
             self._graphs[id(graph)] = graph, batch
         return self._graphs[id(graph)][1]
 
@@ -78,7 +82,8 @@ class BatchSource(Configurable, ABC):
             torch.no_grad(),
             torch.autocast(self.device.type, enabled=False),
         ):
-            torch.manual_seed(0)
+            # On a CPU, torch.manual_seed takes milliseconds to note the seed for a GPU.
+            (torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed)(0)
             return self.model.prepare(graph)
 
     def per_row(self, graph: Graph, rows: Tensor) -> dict[str, Any]:

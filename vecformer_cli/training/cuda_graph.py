@@ -1,5 +1,6 @@
 """Replays work on one batch as a CUDA graph. On a small graph, launching kernels takes most of the time."""
 
+from collections import deque
 from collections.abc import Callable
 
 import torch
@@ -20,26 +21,29 @@ def can_replay(module: nn.Module, machine: Machine) -> bool:
 
 
 class Replayed:
-    """Captures the work once it is given the same batch twice running."""
+    """Captures the work on a batch that it is given a second time."""
 
     def __init__(self, work: Callable[[Batch], Figures], device: torch.device) -> None:
         self._work, self._device, self._stream = work, device, torch.cuda.Stream(device)
-        self._batch: Batch | None = None
-        self._graph: torch.cuda.CUDAGraph | None = None
+        self._met: deque[Batch] = deque(maxlen=2)  # the whole graph comes with and without positions
+        self._captured: dict[int, tuple[torch.cuda.CUDAGraph, Figures, Batch]] = {}
 
     def __call__(self, batch: Batch) -> Figures:
         with torch.cuda.device(self._device):
-            if batch is not self._batch:
-                self._batch, self._graph = batch, None
-                # On the stream that will capture it. This pass also fills the batch's caches.
-                self._stream.wait_stream(torch.cuda.current_stream())
-                with torch.cuda.stream(self._stream):
-                    figures = self._work(batch)
-                torch.cuda.current_stream().wait_stream(self._stream)
-                return figures
-            if self._graph is None:
-                self._graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(self._graph, stream=self._stream):
-                    self._figures = self._work(batch)
-            self._graph.replay()
-            return {name: value.clone() for name, value in self._figures.items()}
+            if id(batch) not in self._captured:
+                if not any(batch is earlier for earlier in self._met):
+                    return self._first_pass(batch)
+                with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=self._stream):
+                    self._captured[id(batch)] = graph, self._work(batch), batch
+            graph, figures, _ = self._captured[id(batch)]
+            graph.replay()
+            return {name: value.clone() for name, value in figures.items()}
+
+    def _first_pass(self, batch: Batch) -> Figures:
+        """On the stream that will capture it. This also fills the batch's caches."""
+        self._met.append(batch)
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            figures = self._work(batch)
+        torch.cuda.current_stream().wait_stream(self._stream)
+        return figures

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from vecformer_cli.core import Batch, Stage, VecformerError
+from vecformer_cli.models.base import Part
 from vecformer_cli.training import team
 from vecformer_cli.training.cuda_graph import Replayed, can_replay
 from vecformer_cli.training.machine import Machine
@@ -77,6 +78,9 @@ class StageTrainer:
                 if not any(fnmatchcase(parameter, pattern) for parameter in own):
                     raise VecformerError(f"{name}.{setting}: '{pattern}' matches none of {', '.join(own)}.")
         spared = {id(parameter) for key, parameter in own.items() if _matches(key, stage.undecayed)}
+        spared |= {
+            id(each) for part in objective.modules() if isinstance(part, Part) for each in part.undecayed()
+        }
         frozen = {id(parameter) for key, parameter in own.items() if not is_trainable(key, stage)}
         self.groups = {
             group: [

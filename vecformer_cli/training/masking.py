@@ -1,11 +1,12 @@
-"""What a training step hides at random from any model: some edges, and some of the labels in its input."""
+"""What a training step hides at random from any model: edges, positions, and labels in its input."""
 
 from dataclasses import replace
 
 import torch
 
 from vecformer_cli.core import Batch
-from vecformer_cli.datasets.label_input import without_labels
+from vecformer_cli.datasets.label_input import with_zeros, without_labels
+from vecformer_cli.datasets.structure import ROLES
 
 
 def masked(batch: Batch, label_columns: int, shown_share: float | None, edge_dropout: float) -> Batch:
@@ -15,6 +16,20 @@ def masked(batch: Batch, label_columns: int, shown_share: float | None, edge_dro
     elif label_columns:
         batch = hide_all_labels(batch, label_columns)
     return drop_edges(batch, edge_dropout) if edge_dropout else batch
+
+
+def perhaps_without_positions(batch: Batch, columns: range, rate: float) -> Batch:
+    """All at once, as they are all unknown in a new graph."""
+    if not columns or torch.rand(()) >= rate:
+        return batch
+    return batch.cached(_without_positions, columns, batch.rows)
+
+
+def _without_positions(batch: Batch, columns: range, _rows: object) -> Batch:
+    structure = with_zeros(batch.extras["structure"], range(ROLES, ROLES + len(columns)))
+    return replace(
+        batch, x=with_zeros(batch.x, columns), extras=batch.extras | {"structure": structure}, cache={}
+    )
 
 
 def drop_edges(batch: Batch, rate: float) -> Batch:

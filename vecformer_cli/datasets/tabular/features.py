@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise
@@ -18,9 +19,10 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from vecformer_cli.core import Task, VecformerError, shell_word
-from vecformer_cli.datasets.base import FittedFeatures, Split
+from vecformer_cli.datasets.base import FittedFeatures, Split, is_labelled
 from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.graphs import Matrix, to_tensor
+from vecformer_cli.datasets.labels import read_labels
 from vecformer_cli.datasets.leaks import LeakTest, warn_of_leak, warn_of_leaks
 from vecformer_cli.datasets.structure import structural_features
 from vecformer_cli.datasets.tabular.columns import Column, fit_column
@@ -112,7 +114,7 @@ class NodeFeatures(FittedFeatures):
         if matrix:
             lines.append(f"  --features: {width:,} columns")
         elif not columns:
-            lines.append("  no features, so degrees and PageRank serve")
+            lines.append("  no features, so each node's place in the graph serves")
         log.info("%s: %s nodes\n%s", nodes.source, f"{len(nodes):,}", "\n".join(lines))
         if matrix and matrix.is_open_ended:
             width = int((matrix.values if rows is None else matrix.values[rows]).indices.max(initial=0)) + 1
@@ -152,9 +154,21 @@ class NodeFeatures(FittedFeatures):
             x, columns = np.column_stack(list(structure.values())), [(name, 1) for name in structure]
         full = copy(graph)
         full.x, full.columns = to_tensor(x), columns
+        full.is_featureless = not (fitted.columns or fitted.matrix_width)
         if self.options.weight and fitted.weight_unit:  # format version 1 has none, and takes a graph's mean
             full.edge_weight = torch.from_numpy(in_unit(adjacency.data, fitted.weight_unit))
         return full
+
+    def has_label(self) -> np.ndarray:
+        """Per node. It also holds for labels that are as yet too few to train on."""
+        places = [place for name in self.options.label if (place := self.nodes.find(name)) is not None]
+        with suppress(VecformerError):
+            if places:
+                return is_labelled(
+                    torch.from_numpy(read_labels(self.nodes, self.options.label, self.options, None)[1])
+                ).numpy()
+        table = self.nodes.with_blanks(self.options.unlabelled or (), places)
+        return np.any([np.zeros(len(table), bool), *(table.columns[place].is_valid() for place in places)], 0)
 
     def _encoded(self, nodes: Table, columns: list[Column]) -> Iterator[Matrix]:
         return (column.encode(column.read(nodes, self._place_of(column.name))) for column in columns)

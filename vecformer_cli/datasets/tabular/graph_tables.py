@@ -90,7 +90,7 @@ def _reserved(nodes: Table, id_place: int, options: TableOptions, purpose: Purpo
         "split": [split[1]] if split else [],
         "ignored column": [find(name) for name in options.ignore],
         "id": [id_place],
-        "label": [nodes.place(name) for name in options.label if purpose.reads_labels],
+        "label": [nodes.place(name) for name in options.label if not purpose.to_predict],
     }
     return {place: role for role, places in roles.items() for place in places if place is not None}
 

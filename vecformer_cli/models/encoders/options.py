@@ -30,5 +30,6 @@ class HeadOptions(WidthOptions):
 class StackOptions(DepthOptions):
     norm: Literal["layer", "batch", "none"] = "layer"
     residual: bool = True
+    residual_dropout: bool = True  # whether dropout also acts on the residual path
     self_weight: bool = False  # whether a layer adds a linear map of the node's own vector
     virtual_node: bool = False

@@ -82,10 +82,9 @@ class Stack(Encoder):
         return self.input(batch)
 
     def layer(self, depth: int, h: Tensor, batch: Batch, nodes: Tensor | None) -> Tensor:
-        h = self.dropout(h)
-        out = self.convolve(depth, h, batch, nodes)
+        out = self.convolve(depth, dropped := self.dropout(h), batch, nodes)
         if self.options.residual:
-            out = out + take(h, nodes)
+            out = out + take(dropped if self.options.residual_dropout else h, nodes)
         return self.norms[depth](out).relu_()
 
     def convolve(self, depth: int, h: Tensor, batch: Batch, nodes: Tensor | None) -> Tensor:

@@ -18,6 +18,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from vecformer_cli.core import Batch, Options, Task, VecformerError, Widths
+from vecformer_cli.datasets import smoothing
 from vecformer_cli.models.base import EncoderReadout, Model
 from vecformer_cli.models.encoders.neighbours import neighbours
 from vecformer_cli.models.features import project_features
@@ -25,6 +26,7 @@ from vecformer_cli.models.graphs import graph_spans
 from vecformer_cli.models.quantiser import Quantiser
 from vecformer_cli.ops.dense import Linear, linear
 from vecformer_cli.ops.sparse import SparsePattern, entry_dots, row_dots, squared_norms, take_rows
+from vecformer_cli.training.batches import SUMMARIES
 from vecformer_cli.training.objectives.base import MAIN, Objective
 from vecformer_cli.training.objectives.code_use import code_use, spread_loss
 
@@ -35,6 +37,7 @@ _TINY = 1e-12  # the least squared norm that is divided by
 class ReconstructionOptions(Options):
     feature_gamma: float = Field(2.0, ge=1)  # γ_f
     graph_gamma: float = Field(2.0, ge=1)  # γ_g
+    feature_target: Literal["raw", "smoothed"] = "raw"
     structure_weighting: Literal["uniform", "balanced"] = "balanced"
     spread_weight: float = Field(1.0, ge=0)
     pairs_per_node: int = Field(1, ge=1, le=1024)
@@ -58,7 +61,9 @@ class Reconstruction(Objective):
                 "The objective 'reconstruction' needs codebooks. Use --readout token-attention."
             )
         width = model.encoder.width
-        self.feature_decoder = nn.Linear(width, features.node)
+        self.feature_decoder = Linear(
+            width, features.node if options.feature_target == "raw" else smoothing.WIDTH
+        )
         self.structure_decoder = Linear(width, width)
         self.graph_decoder = Linear(width, width)
 
@@ -75,11 +80,15 @@ class Reconstruction(Objective):
         drawn = max(round(options.loss_share * len(h)), FEWEST_NODES_DRAWN)
         if drawn < len(h) and h.is_cpu and self.task.level == "node":
             nodes = torch.randperm(len(h))[:drawn].sort().values
-            h, batch = h.index_select(0, nodes), induced(batch, nodes)
-        h, f, s, g, feature_assignment, structure_assignment = quantiser(h)
+            h, batch = h.index_select(0, nodes), induced(batch, nodes, options.feature_target == "raw")
+        h, f, s, g, feature_assignment, structure_assignment = quantiser(h, batch.extras.get("structure"))
         self.log(**code_use("feature", feature_assignment), **code_use("structure", structure_assignment))
+        if options.feature_target == "raw":
+            of_features = feature_loss(batch, f, self.feature_decoder, options.feature_gamma)
+        else:
+            of_features = graph_loss(batch.extras["smoothed"], self.feature_decoder(f), options.feature_gamma)
         losses = {
-            "feature_loss": feature_loss(batch, f, self.feature_decoder, options.feature_gamma),
+            "feature_loss": of_features,
             "structure_loss": structure_loss(batch, self.structure_decoder(s), options),
             # The target is detached, or the loss would pull h towards whatever the tokens can express.
             "graph_loss": graph_loss(h.detach(), self.graph_decoder(g), options.graph_gamma),
@@ -90,14 +99,16 @@ class Reconstruction(Objective):
         return losses
 
 
-def induced(batch: Batch, nodes: Tensor) -> Batch:
+def induced(batch: Batch, nodes: Tensor, with_features: bool = True) -> Batch:
     """The ascending `nodes` with their features and the edges among them."""
     place = torch.full((batch.num_nodes,), -1).index_copy_(0, nodes, torch.arange(len(nodes)))
     into = neighbours(batch, None, self_loops=False).select(nodes)
     sources = place.index_select(0, into.columns)
     edges = torch.stack([sources, into.rows]).index_select(1, (sources >= 0).nonzero()[:, 0])
     graph_index = None if batch.graph_index is None else batch.graph_index[nodes]
-    return Batch(take_rows(batch.x, nodes), edges, graph_index=graph_index)
+    x = take_rows(batch.x, nodes) if with_features else torch.empty(len(nodes), 0)
+    extras = {name: batch.extras[name][nodes] for name in SUMMARIES if name in batch.extras}
+    return Batch(x, edges, graph_index=graph_index, extras=extras)
 
 
 def scaled_cosine_error(dots: Tensor, target_squares: Tensor, guess_squares: Tensor, gamma: float) -> Tensor:

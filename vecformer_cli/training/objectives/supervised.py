@@ -11,6 +11,8 @@ from vecformer_cli.training.objectives.base import MAIN, Objective
 
 def row_losses(task: Task, logits: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """Each row's loss, summed over its labels that are known, and how many those are."""
+    if task.has_classes and y.is_floating_point():  # probabilities, as self-training gives
+        return F.cross_entropy(logits.float(), y, reduction="none"), y.sum(1)
     if task.has_classes:
         return F.cross_entropy(logits.float(), y, ignore_index=-1, reduction="none"), (y >= 0).float()
     loss = F.mse_loss if task.kind == "regression" else F.binary_cross_entropy_with_logits

@@ -1,0 +1,67 @@
+"""Spreads a few labels to all nodes, by kernel ridge regression on several views of each node.
+
+A view gives each node a unit vector. The kernel is the weighted sum of the views' dot products.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import softmax
+
+from vecformer_cli.datasets.adjacency import adjacency_of
+from vecformer_cli.datasets.fields import Graph
+from vecformer_cli.datasets.position import position
+from vecformer_cli.datasets.smoothing import centred, reduced, smoothed, unit_rows
+from vecformer_cli.datasets.structure import roles
+from vecformer_cli.datasets.summaries import own_features
+
+# Each view's weight. These figures were chosen on Computers, PubMed, CS, LastFM and the US airports.
+SMOOTHED, OWN, POSITION, ROLES = 1, 0.1, 0.2, 0.1
+RIDGE = 0.8  # as a share of a node's kernel with itself
+LLOYD_STEPS, CODE_TEMPERATURE, CODE_REACH = 10, 0.1, 0.95
+
+
+def views(graph: Graph, assignments: Sequence[np.ndarray] = ()) -> np.ndarray:
+    """Side by side. `assignments` are nodes × codes, of the feature and perhaps the structure codebook."""
+    adjacency = adjacency_of(graph)
+    measures, places = roles(adjacency), smoothed(position(adjacency), adjacency, 0.8)
+    measures = unit_rows((measures - measures.mean(0)) / measures.std(0).clip(min=1e-3))
+    weighted = [(POSITION, places), (ROLES, measures)]
+    if len(assignments) > 1:
+        structure = unit_rows(np.hstack([places, 0.3 * measures]))
+        weighted.append((POSITION, _through_codes(structure, assignments[1])))
+    if not graph.get("is_featureless"):
+        around = smoothed(own := reduced(own_features(graph)), adjacency)
+        weighted += [(SMOOTHED, around), (OWN, centred(own))]
+        weighted += [(SMOOTHED, _through_codes(around, each)) for each in assignments[:1]]
+    total = sum(weight for weight, _ in weighted)
+    return np.hstack([view * (weight / total) ** 0.5 for weight, view in weighted], dtype=np.float32)
+
+
+def _through_codes(nodes: np.ndarray, assignment: np.ndarray) -> np.ndarray:
+    """Two nodes are near if a walk from nodes to their codes and back soon leads from one to the other.
+
+    Stage 1's assignments are nearly hard, and would let no walk pass between codes. So each code moves to the
+    mean of its nodes, as in k-means, and the nodes are assigned anew and softly.
+    """
+    codes, every = (
+        unit_rows((assignment / assignment.sum(0).clip(min=1e-30)).T @ nodes),
+        np.arange(len(nodes)),
+    )
+    for _ in range(LLOYD_STEPS):
+        nearest = (nodes @ codes.T).argmax(1)
+        members = sp.csr_array((np.ones_like(nodes[:, 0]), (nearest, every)), (len(codes), len(nodes)))
+        codes = unit_rows(members @ nodes + 1e-3 * codes)
+    walk = softmax(nodes @ codes.T / CODE_TEMPERATURE, 1)
+    walk /= np.sqrt(walk.sum(0) + 1e-6)
+    values, axes = np.linalg.eigh(walk.T @ walk)
+    return unit_rows(walk @ (axes[:, :-1] / (1 - CODE_REACH * values[:-1])))  # the last is the same for all
+
+
+def spread_labels(nodes: np.ndarray, rows: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    """nodes × classes scores from the `views`, which estimate each class's probability."""
+    known, targets = nodes[rows].astype(float), np.eye(classes)[labels]
+    gram = known.T @ known + RIDGE * np.eye(known.shape[1])
+    weights = np.linalg.solve(gram, known.T @ (targets - targets.mean(0)))
+    return nodes @ weights.astype(np.float32) + targets.mean(0, dtype=np.float32)
