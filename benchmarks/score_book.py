@@ -37,6 +37,8 @@ def _key(dataset: str, model: str, settings: Mapping[str, Any], seed: int) -> st
 
 
 def _train(order: tuple[Row, int], data_dir: Path, only_valid: bool) -> dict[str, Any]:
+    import few_labels
+
     from vecformer_cli import experiments
 
     row, seed = order
@@ -45,10 +47,13 @@ def _train(order: tuple[Row, int], data_dir: Path, only_valid: bool) -> dict[str
         key: data_dir / value if isinstance(value, Path) else value
         for key, value in {**settings, **row.settings}.items()
     }
-    finetune, start = experiments.finetune, time.perf_counter()
+    metric, start = "roc_auc" if row.dataset in BY_ROC_AUC else "accuracy", time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
-        result = finetune(out=folder, data_dir=data_dir, flags=given)
-    metric = "roc_auc" if row.dataset in BY_ROC_AUC else "accuracy"
+        if labels := given.pop("labels", None):
+            result, test = few_labels.accuracy(given.pop("dataset"), data_dir, labels, folder, given)
+            result.metrics["test"] = {metric: test}
+        else:
+            result = experiments.finetune(out=folder, data_dir=data_dir, flags=given)
     return {
         **{"dataset": row.dataset, "model": row.model, "settings": row.settings, "seed": seed},
         "scores": {

@@ -14,8 +14,8 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 from measure import RESULTS
-from presets import BASELINES, OF_VECFORMER, winners
-from score_book import OWN_GRAPHS, Row, ScoreBook
+from presets import BASELINES
+from score_book import Row, ScoreBook
 
 FIXED = ("computers", "photo", "cs", "physics")
 HETEROPHILOUS = ("chameleon", "squirrel")
@@ -27,16 +27,30 @@ METHODS = (
     "canet",
 )
 SMALL_SETS = ("citeseer", "photo", "chameleon")
-SPARED = {"undecayed": "readout.attention.*,*.codebook"}
-ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
-    "vecformer": ("vecformer", {}),
-    "no stage 1": ("vecformer", {"pretrain.epochs": 0}),
-    "no token attention": ("vecformer", {"token_attention": False}),
-    "one codebook": ("vecformer", {"codebooks": 1}),
-    "hard quantisation": ("vecformer", {"quantisation": "hard"}),
-    "attention spared weight decay": ("vecformer", SPARED),
-    "its encoder alone": ("vecformer", {"readout": "linear"}),
-    "gcn": ("gcn", {}),
+FEW_LABELS = ("cora", "citeseer", "photo")
+BUDGETS = dict(zip(FEW_LABELS, (14, 12, 16), strict=True))
+PARTS: dict[str, dict[str, Any]] = {
+    "vecformer": {},
+    "no stage 1": {"pretrain.epochs": 0},
+    "no feature codebook": {"codebooks": 1, "only_codebook": "structure"},
+    "no structure codebook": {"codebooks": 1},
+    "no token attention": {"token_attention": False},
+    "none of the four, same inputs": {"readout": "linear"},
+}
+_FEW = {"split": "2-per-class", "monitor": "none", "epochs": 60, "pretrain.epochs": 30, "tuned": False}
+CANDIDATES = (("cora", _FEW), ("citeseer", _FEW), ("chameleon", {}))
+DEPARTURES: dict[str, dict[str, Any]] = {
+    "vecformer": {},
+    "structure=roles": {"structure": "roles"},
+    "structure=none": {"structure": "none"},
+    "structure_codes=false": {"structure_codes": False},
+    "feature_target=raw": {"feature_target": "raw"},
+    "cosine_attention=false": {"cosine_attention": False},
+    "residual_dropout=true": {"residual_dropout": True},
+    "standardise=false": {"standardise": False},
+    "encoder_skip=false": {"encoder_skip": False},
+    "structure_weighting=uniform": {"structure_weighting": "uniform"},
+    "spread_weight=0": {"spread_weight": 0},
 }
 EXTRAS: dict[str, dict[str, Any]] = {
     "as it is": {},
@@ -56,95 +70,107 @@ def line(datasets: Iterable[str], model: str, seeds: int, **settings: Any) -> li
 
 
 def on_small_sets(model: str, **settings: Any) -> list[Row]:
-    """CiteSeer has no tuned preset, so it borrows the sizes and the patience of the others'."""
-    borrowed = {"patience": 50} | (OF_VECFORMER if model == "vecformer" else {})
+    """CiteSeer has no tuned preset, so it borrows the others' patience."""
     return [
-        Row(name, model, range(5), (borrowed if name == "citeseer" else {}) | settings) for name in SMALL_SETS
+        Row(name, model, range(5), {"patience": 50} | settings if name == "citeseer" else settings)
+        for name in SMALL_SETS
     ]
 
 
-def ablation(**split: str) -> Table:
-    lines = {label: on_small_sets(model, **changes, **split) for label, (model, changes) in ABLATIONS.items()}
-    return Table(lines, paired=True)
+def ablation(
+    changes: Mapping[str, dict[str, Any]],
+    seeds: range,
+    *regimes: tuple[str, dict[str, Any]],
+    split: str = "test",
+) -> Table:
+    lines = {
+        label: [Row(name, "vecformer", seeds, own | change) for name, own in regimes]
+        for label, change in changes.items()
+    }
+    return Table(lines, (split,), paired=True)
 
 
 def tables() -> dict[str, Table]:
-    gnns = {"vecformer": 10, "gat": 3, "vecformer-paper": 3, "gcn": 3, "sage": 3}
-    tuned = winners().get("vecformer", {})
+    kept = {"unstable": "keep"}
     return {
-        "nodes": Table({model: line(NODE_SETS, model, seeds) for model, seeds in gnns.items()}),
-        "baselines": Table({model: line(("photo", "chameleon"), model, 3) for model in BASELINES}),
-        "ood": Table(
+        "few-labels": Table(
             {
-                model: line(SHIFTED, model, seeds)
-                for model, seeds in (("vecformer", 5), ("gat", 5), ("vecformer-paper", 3))
-            },
-            ("test", "ood", "ood-unseen"),
-        ),
-        "strict": Table(
-            {
-                **{model: line(STRICT, model, 3) for model in ("vecformer", "gat")},
-                "gat, denied the columns": line(STRICT, "gat", 3, spurious=False),
-            },
-            ("test", "ood"),
-        ),
-        "methods": Table(
-            {
-                **{model: line((SHIFTED[1], STRICT[1]), model, 3) for model in METHODS},
-                "canet, without column scaling": line(SHIFTED[1:], "canet", 3, scale="none"),
-            },
-            ("test", "ood", "ood-unseen"),
-        ),
-        "precision": Table(
-            {
-                precision: [
-                    *line(("photo", "cs"), "vecformer", 5, **setting),
-                    *line(["nci1"], "graphtrans-gcn", 5, epochs=10, **setting),
-                ]
-                for precision, setting in (("auto", {}), ("fp32", {"precision": "fp32"}))
-            },
-            ("valid", "test"),
+                **{
+                    labels: line(FEW_LABELS, "vecformer", 5, labels=labels)
+                    for labels in ("5 a class", "20 a class")
+                },
+                **{
+                    how: [
+                        Row(name, "vecformer", range(5), {"labels": f"{count} {how}"})
+                        for name, count in BUDGETS.items()
+                    ]
+                    for how in ("suggested", "random")
+                },
+            }
         ),
         "published": Table(
             {
                 model: [
                     *(
                         Row(name, model, range(3), {"split": Path(f"splits/{name}.npz")})
-                        for name in FIXED * fixed
+                        for name in FIXED * (model != "gcn")
                     ),
                     *line(HETEROPHILOUS, model, 10, split="published"),
                 ]
-                for model, fixed in (
-                    ("vecformer", True),
-                    ("gat", True),
-                    ("vecformer-gcn", False),
-                    ("gcn", False),
-                )
+                for model in ("vecformer", "gat", "gcn")
             }
         ),
-        "graphs": Table({"graphtrans-gcn": line(["nci1"], "graphtrans-gcn", 3, precision="fp32")}),
+        "own-graphs": Table({"vecformer": line(["tolokers"], "vecformer", 5)}),
+        "strict": Table(
+            {
+                **{model: line(STRICT, model, 5) for model in ("vecformer", "gat")},
+                "gat, unstable=keep": line(STRICT, "gat", 3, **kept),
+                "gat, denied the columns": line(STRICT, "gat", 3, spurious=False),
+            },
+            ("test", "ood"),
+        ),
+        "graphs": Table({"vecformer": line(["nci1"], "vecformer", 5)}),
+        "nodes": Table(
+            {
+                model: line(NODE_SETS, model, 3)
+                for model in ("vecformer", "gat", "vecformer-paper", "gcn", "sage")
+            }
+        ),
+        "baselines": Table({model: line(("photo", "chameleon"), model, 3) for model in BASELINES}),
+        "ood": Table(
+            {model: line(SHIFTED, model, 3) for model in ("vecformer", "gat", "vecformer-paper")},
+            ("test", "ood", "ood-unseen"),
+        ),
+        "methods": Table(
+            {
+                **{model: line((SHIFTED[1], STRICT[1]), model, 3, **kept) for model in METHODS},
+                "canet, without column scaling": line(SHIFTED[1:], "canet", 3, scale="none", **kept),
+            },
+            ("test", "ood", "ood-unseen"),
+        ),
         "twitch": Table(
-            {model: line(["twitch"], model, 3) for model in ("vecformer", "gat")},
+            {
+                "vecformer": line(["twitch"], "vecformer", 3),
+                "gat": line(["twitch"], "gat", 3),
+                "gat, unstable=keep": line(["twitch"], "gat", 3, **kept),
+            },
             ("test", "ood-es", "ood-fr", "ood-en"),
         ),
-        "defaults": Table(
+        "precision": Table(
             {
-                "tuned": [
-                    *line(NODE_SETS, "vecformer", 3),
-                    *(Row(name, "vecformer", range(3), tuned.get(name, {})) for name in OWN_GRAPHS),
-                ],
-                "untuned": line((*NODE_SETS, *OWN_GRAPHS), "vecformer", 3, tuned=False),
-            }
+                precision: [
+                    *line(("photo", "cs"), "vecformer", 3, **setting),
+                    *line(["nci1"], "graphtrans-gcn", 5, epochs=10, **setting),
+                ]
+                for precision, setting in (("auto", {}), ("fp32", {"precision": "fp32"}))
+            },
+            ("valid", "test"),
         ),
-        "ablation": ablation(),
-        "ablation-20": ablation(split="20-per-class"),
-        "ablation-5": ablation(split="5-per-class"),
-        **{
-            f"extras-{model}": Table(
-                {label: on_small_sets(model, **changes) for label, changes in EXTRAS.items()}, paired=True
-            )
-            for model in ("vecformer", "gcn")
-        },
+        "parts-choice": ablation(PARTS, range(100, 103), *CANDIDATES, split="valid"),
+        "departures": ablation(DEPARTURES, range(5), ("chameleon", {})),
+        "extras": Table(
+            {label: on_small_sets("gcn", **changes) for label, changes in EXTRAS.items()}, paired=True
+        ),
     }
 
 

@@ -102,8 +102,10 @@ class FeatureEncoding:
     def _unstable(self, dataset: Dataset, split: Split) -> Tensor:
         graph, rows = self.apply(dataset.graph, dataset), split["train"]
         x, columns = take_rows(graph.x, rows), self._columns(graph)
-        x = to_scipy(x) if x.is_sparse_csr else x.numpy()
-        found = unstable_features(x, graph.y[rows].numpy(), graph.environment[rows].numpy(), dataset.task)
+        matrix = to_scipy(x) if x.is_sparse_csr else x.numpy()
+        found = unstable_features(
+            matrix, graph.y[rows].numpy(), graph.environment[rows].numpy(), dataset.task
+        )
         if not (is_dropped := torch.from_numpy(by_column(found, columns))).any():
             return _empty()
         log.warning(

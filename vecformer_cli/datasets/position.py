@@ -4,6 +4,8 @@ They are the leading eigenvectors of the regularised adjacency (Qin and Rohe, 20
 do not crowd out the large one. Nothing here reads a node's number, so renumbering changes no position.
 """
 
+from typing import Any
+
 import numpy as np
 
 from vecformer_cli.datasets.adjacency import Adjacency, summary
@@ -18,7 +20,9 @@ CARRY_STEPS = 3
 def position(adjacency: Adjacency) -> np.ndarray:
     """nodes × WIDTH, in rows of length at most 1. Subspace iteration with a Chebyshev filter."""
     added = adjacency.degree.mean()
-    vectors = _start(adjacency).astype(np.float64 if len(adjacency) <= MOST_NODES_IN_FLOAT64 else np.float32)
+    vectors: Any = _start(adjacency).astype(
+        np.float64 if len(adjacency) <= MOST_NODES_IN_FLOAT64 else np.float32
+    )
     for round_ in range(ROUNDS + 1):
         sizes, axes = np.linalg.eigh((vectors.T @ vectors).astype(float))
         kept = sizes > 1e-9 * sizes[-1]

@@ -3,8 +3,6 @@
 A view gives each node a unit vector. The kernel is the weighted sum of the views' dot products.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import softmax
@@ -22,19 +20,19 @@ RIDGE = 0.8  # as a share of a node's kernel with itself
 LLOYD_STEPS, CODE_TEMPERATURE, CODE_REACH = 10, 0.1, 0.95
 
 
-def views(graph: Graph, assignments: Sequence[np.ndarray] = ()) -> np.ndarray:
-    """Side by side. `assignments` are nodes × codes, of the feature and perhaps the structure codebook."""
+def views(graph: Graph, feature: np.ndarray | None = None, structure: np.ndarray | None = None) -> np.ndarray:
+    """Side by side. `feature` and `structure` are nodes × codes: the weights in a model's two codebooks."""
     adjacency = adjacency_of(graph)
     measures, places = roles(adjacency), smoothed(position(adjacency), adjacency, 0.8)
     measures = unit_rows((measures - measures.mean(0)) / measures.std(0).clip(min=1e-3))
     weighted = [(POSITION, places), (ROLES, measures)]
-    if len(assignments) > 1:
-        structure = unit_rows(np.hstack([places, 0.3 * measures]))
-        weighted.append((POSITION, _through_codes(structure, assignments[1])))
+    if structure is not None:
+        weighted.append((POSITION, _through_codes(unit_rows(np.hstack([places, 0.3 * measures])), structure)))
     if not graph.get("is_featureless"):
         around = smoothed(own := reduced(own_features(graph)), adjacency)
         weighted += [(SMOOTHED, around), (OWN, centred(own))]
-        weighted += [(SMOOTHED, _through_codes(around, each)) for each in assignments[:1]]
+        if feature is not None:
+            weighted.append((SMOOTHED, _through_codes(around, feature)))
     total = sum(weight for weight, _ in weighted)
     return np.hstack([view * (weight / total) ** 0.5 for weight, view in weighted], dtype=np.float32)
 

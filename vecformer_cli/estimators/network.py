@@ -111,15 +111,17 @@ class Network(Estimator):
             return train
         log.info("The labels are few, so they are first spread to the other nodes, which then train too.")
         reseed(self.options.run.seed, name, "self-training")
-        return self_training.taught(train, self.task, self.assignments(train.graph))
+        return self_training.taught(train, self.task, self._assignments(train.graph))
 
-    def assignments(self, graph: Graph) -> list[Tensor]:
+    def _assignments(self, graph: Graph) -> dict[str, Tensor]:
+        """Of every node, by codebook."""
         if not outputs.has_codebooks(self.model):
-            return []
+            return {}
         with running_on(self.machine):
             found = self._read(Subset(graph, torch.arange(len(graph.x))), self.machine, outputs.assignments)
             books = [torch.cat([part.cpu() for part in book]) for book in zip(*found, strict=True)]
-        return books[: self.options["readout"].codebooks]
+        options, named = self.options["readout"], zip(("feature", "structure"), books, strict=True)
+        return {name: book for name, book in named if options.codebooks == 2 or name == options.only_codebook}
 
     def trainer(self, name: str, valid: Subset) -> StageTrainer:
         stage, environments = self.options[name], self._data.environments

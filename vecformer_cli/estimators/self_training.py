@@ -1,6 +1,6 @@
 """Where labels are few, a network learns from those that spreading gives the other nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from copy import copy
 
 import torch
@@ -20,10 +20,10 @@ def has_few_labels(train: Subset, task: Task) -> bool:
     return task.has_classes and len(train.rows) <= most
 
 
-def taught(train: Subset, task: Task, assignments: Sequence[Tensor]) -> Subset:
+def taught(train: Subset, task: Task, assignments: Mapping[str, Tensor]) -> Subset:
     """With the other nodes as further rows. The labels become probabilities."""
     (graph, rows), classes = train, len(task.outputs)
-    nodes = views(graph, [each.numpy() for each in assignments])
+    nodes = views(graph, **{book: each.numpy() for book, each in assignments.items()})
     scores = torch.from_numpy(spread_labels(nodes, rows.numpy(), graph.y[rows].numpy(), classes))
     labelled = copy(graph)
     labelled.y = (scores / TEMPERATURE).softmax(1).index_copy(0, rows, torch.eye(classes)[graph.y[rows]])

@@ -92,11 +92,9 @@ class Quantiser(nn.Module):
 
     def forward(self, h: Tensor, structure: Tensor | None = None) -> Tokens:
         h = self.standardise(h)
-        f, feature_assignment = self.feature(h)
-        if self.structure_input:
-            assert structure is not None
-            s, structure_assignment = self.structure(structure, self.structure_input)
-        else:
-            is_shared = self.structure is self.feature
-            s, structure_assignment = (f, feature_assignment) if is_shared else self.structure(h)
+        s, structure_assignment = self.structure(
+            structure if self.structure_input else h, self.structure_input
+        )
+        is_shared = self.structure is self.feature
+        f, feature_assignment = (s, structure_assignment) if is_shared else self.feature(h)
         return Tokens(h, f, s, self.fusion(f, s), feature_assignment, structure_assignment)

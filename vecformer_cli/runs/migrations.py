@@ -32,7 +32,7 @@ def complete_settings(settings: dict[str, dict[str, Any]], task: Task) -> None:
 
 
 def as_it_was(settings: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    """For further runs of a study: the earlier values of all that has a new default, from an earlier run's."""
+    """For a study's further runs: what has a new default, with its value in these earlier settings."""
     layer = {
         f"{section}.{key}": value
         for section, values in ADDED_SETTINGS.items()

@@ -53,14 +53,13 @@ def notes_on(task: Task, folds: int, seeds: Sequence[int], improving: str, limit
     return notes
 
 
-def on_unequal_inputs(structure: Mapping[str, str]) -> list[str]:
-    """From each model's setting of that name."""
-    with_more = [model for model, value in structure.items() if value in ("roles", "all")]
-    if not 0 < len(with_more) < len(structure):
+def on_unequal_inputs(reads_structure: Mapping[str, bool]) -> list[str]:
+    with_more = [model for model, reads in reads_structure.items() if reads]
+    if not 0 < len(with_more) < len(reads_structure):
         return []
     return [
-        f"Unlike the other models, {listed(with_more)} also read{'s' * (len(with_more) == 1)} measures of the "
-        "graph's structure where the data has features. To give those to all, add --set structure=all."
+        f"Measures of the graph's structure were further inputs of {listed(with_more)}. To give them to "
+        "every model, add --set structure=all."
     ]
 
 

@@ -21,7 +21,13 @@ from vecformer_cli.settings.resolved import Settings
 
 _SETTLED = (
     *("run.model", "run.encoder", "run.readout", "run.params", "run.grow", "features."),
-    *("readout.codebooks", "readout.quantisation", "readout.structure_codes", "dataset.categorical"),
+    *(
+        "readout.codebooks",
+        "readout.quantisation",
+        "readout.structure_codes",
+        "readout.only_codebook",
+        "dataset.categorical",
+    ),
 )
 
 

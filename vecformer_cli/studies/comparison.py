@@ -174,7 +174,7 @@ class Comparer:
         split_seeds = self.seeds if options.split_seed is None else [options.split_seed]
         notes = notes_on(dataset.task, folds, split_seeds, improving, limit)
         notes += on_unequal_inputs(
-            {entry.name: terms.settings[entry.key]["features"].structure for entry in terms.standing()}
+            {entry.name: terms.reads_structure[entry.key] for entry in terms.standing()}
         )
         about = folders.final(self.folder), terms.first.data_name, dataset.task.level, self.metric, self.seeds
         verdict = " ".join(filter(None, sentences))

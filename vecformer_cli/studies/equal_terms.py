@@ -96,6 +96,8 @@ class EqualTerms:
         # A fault here is no model's.
         by_options = {each["features"]: each for each in self.settings.values()}
         self._data = {options: encode(each, dataset) for options, each in by_options.items()}
+        encodings = {key: self._data[each["features"]].encoding for key, each in self.settings.items()}
+        self.reads_structure = {key: len(each.role_moments) > 0 for key, each in encodings.items()}
         self.seconds = self._size_and_time()
 
     def layers(self, entry: Entry, seed: int) -> tuple[Layer, ...]:

@@ -12,7 +12,7 @@ makes the scores from weight decay; without it the attention ends up even.
 import math
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -55,6 +55,7 @@ class TokenAttentionOptions(LinearOptions):
     structure_codes: bool = False
     cosine_attention: bool = False
     codebooks: int = Field(2, ge=1, le=2)
+    only_codebook: Literal["feature", "structure"] = "feature"  # with `codebooks=1` and `structure_codes`
     quantisation: Quantisation = "soft"
     token_attention: bool = True  # without it, Z is G
     pooling: Pooling = "mean"  # of Z over each graph, in a graph task
@@ -125,7 +126,9 @@ class TokenAttentionReadout(Readout):
             options.temperature,
             options.standardise,
             options.quantisation,
-            summaries.WIDTH if options.structure_codes and len(codes) > 1 else 0,
+            summaries.WIDTH
+            if options.structure_codes and (len(codes) > 1 or options.only_codebook == "structure")
+            else 0,
         )
         self.attention = (
             TokenAttention(width, codes, options.tokens, options.cosine_attention) if self.attends else None
