@@ -27,7 +27,8 @@ GNN: dict[str, Any] = {
     "epochs": 12,
     "patience": 0,
 }
-VECFORMER = GNN | {"codes": CODES, "tokens": TOKENS, "pretrain.epochs": 8}
+# The peer has no structural inputs, so that both are the same size.
+VECFORMER = GNN | {"codes": CODES, "tokens": TOKENS, "pretrain.epochs": 8, "structure": "none"}
 
 
 def pyg_root(data_dir: Path, root: Path) -> None:

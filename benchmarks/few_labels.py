@@ -1,4 +1,4 @@
-"""A benchmark as a user with few labels holds it: two tables, with the other labels blank. Part of scores.py."""
+"""A benchmark as a user with few labels holds it: tables with the other labels blank. Part of scores.py."""
 
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,9 @@ from vecformer_cli.datasets.base import find_loader
 from vecformer_cli.datasets.graphs import to_scipy
 
 
-def accuracy(name: str, data_dir: Path, labels: str, out: str, flags: dict[str, Any]) -> tuple[Any, float]:
+def accuracy(
+    name: str, data_dir: Path, labels: str, out: str, flags: dict[str, Any], gpu: int | None
+) -> tuple[Any, float]:
     """On all unlabelled nodes. `labels` is as in "5 a class", "14 suggested" or "14 random"."""
     loader, seed, (count, how) = find_loader(name), flags["seed"], labels.split(" ", 1)
     graph = loader(name, loader.options_class(), data_dir).load(0).graph
@@ -30,5 +32,5 @@ def accuracy(name: str, data_dir: Path, labels: str, out: str, flags: dict[str, 
         rows = np.concatenate([order[truth[order] == each][: int(count)] for each in np.unique(truth)])
     names = pd.Series(truth).map("class {}".format)
     tables["nodes"]["label"] = names.where(np.isin(ids, rows))
-    result = vecformer.finetune(**tables, label="label", out=out, flags=flags)
+    result = vecformer.finetune(**tables, label="label", out=out, gpu=gpu, flags=flags)
     return result, float((result.predict()["prediction"] == names).drop(rows).mean())

@@ -36,7 +36,7 @@ def _key(dataset: str, model: str, settings: Mapping[str, Any], seed: int) -> st
     return json.dumps([dataset, model, settings, seed], default=str, sort_keys=True)
 
 
-def _train(order: tuple[Row, int], data_dir: Path, only_valid: bool) -> dict[str, Any]:
+def _train(order: tuple[Row, int], data_dir: Path, only_valid: bool, gpu: int | None) -> dict[str, Any]:
     import few_labels
 
     from vecformer_cli import experiments
@@ -50,10 +50,10 @@ def _train(order: tuple[Row, int], data_dir: Path, only_valid: bool) -> dict[str
     metric, start = "roc_auc" if row.dataset in BY_ROC_AUC else "accuracy", time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         if labels := given.pop("labels", None):
-            result, test = few_labels.accuracy(given.pop("dataset"), data_dir, labels, folder, given)
+            result, test = few_labels.accuracy(given.pop("dataset"), data_dir, labels, folder, given, gpu)
             result.metrics["test"] = {metric: test}
         else:
-            result = experiments.finetune(out=folder, data_dir=data_dir, flags=given)
+            result = experiments.finetune(out=folder, data_dir=data_dir, gpu=gpu, flags=given)
     return {
         **{"dataset": row.dataset, "model": row.model, "settings": row.settings, "seed": seed},
         "scores": {
@@ -62,6 +62,7 @@ def _train(order: tuple[Row, int], data_dir: Path, only_valid: bool) -> dict[str
             if split == "valid" or not only_valid
         },
         **{"params": result.params, "epochs": result.epochs, "seconds": round(time.perf_counter() - start)},
+        **({} if gpu is None else {"on_gpu": True}),
     }
 
 
@@ -78,7 +79,9 @@ class ScoreBook:
         found = (self._records.get(_key(row.dataset, row.model, row.settings, seed)) for seed in row.seeds)
         return [record["scores"] for record in found if record]
 
-    def complete(self, rows: Iterable[Row], data_dir: Path, *, only_valid: bool = False) -> None:
+    def complete(
+        self, rows: Iterable[Row], data_dir: Path, *, only_valid: bool = False, gpu: int | None = None
+    ) -> None:
         orders = {
             _key(row.dataset, row.model, row.settings, seed): (row, seed)
             for row in rows
@@ -88,7 +91,7 @@ class ScoreBook:
         os.environ["OMP_NUM_THREADS"] = "1"
         with multiprocessing.get_context("spawn").Pool() as pool:
             for record in pool.imap_unordered(
-                partial(_train, data_dir=data_dir.absolute(), only_valid=only_valid), waiting
+                partial(_train, data_dir=data_dir.absolute(), only_valid=only_valid, gpu=gpu), waiting
             ):
                 self._records[
                     _key(record["dataset"], record["model"], record["settings"], record["seed"])

@@ -207,12 +207,15 @@ def as_markdown(table: Table, book: ScoreBook) -> str:
 def main(
     data_dir: Annotated[Path | None, typer.Option(help="A folder of the benchmarks' files.")] = None,
     names: Annotated[str, typer.Option("--tables", help="Default: all.")] = "",
+    gpu: int | None = None,
 ) -> None:
     book, every = ScoreBook(RESULTS / "scores.jsonl"), tables()
     chosen = {name: every[name] for name in (names.split(",") if names else every)}
     if data_dir:
         book.complete(
-            (row for table in chosen.values() for rows in table.lines.values() for row in rows), data_dir
+            (row for table in chosen.values() for rows in table.lines.values() for row in rows),
+            data_dir,
+            gpu=gpu,
         )
     for name, table in chosen.items():
         print(f"## {name}\n\n{as_markdown(table, book)}\n")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import settings
@@ -117,6 +118,17 @@ def generated_arrays(nodes=150, features=12, classes=3, seed=0):
     source = random.randint(nodes, size=3 * nodes)
     target = (source + classes * random.randint(1, 10, len(source))) % nodes
     return {"node_features": x, "node_labels": labels, "edges": np.stack([source, target], 1)}
+
+
+def generated_communities(columns=4, seed=0, count=450):
+    """Two tables. Most edges stay within one of three communities, of which the columns give a weak hint."""
+    random = np.random.RandomState(seed)
+    labels, ids = random.randint(3, size=count), np.array([f"n{seed}-{row}" for row in range(count)])
+    hints = random.normal(size=(count, columns)) + (labels[:, None] == np.arange(columns))
+    source, target = random.randint(count, size=(2, 14 * count))
+    kept = (labels[source] == labels[target]) | (random.random(len(source)) < 0.06)
+    nodes = pd.DataFrame(hints).add_prefix("x").assign(id=ids, label=np.array([*"abc"])[labels])
+    return nodes, pd.DataFrame({"source": ids[source[kept]], "target": ids[target[kept]]})
 
 
 @pytest.fixture

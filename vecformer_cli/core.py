@@ -14,7 +14,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from importlib import import_module
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -23,7 +23,6 @@ from vecformer_cli.spelling import for_caller
 if TYPE_CHECKING:
     from torch import Tensor
 
-T = TypeVar("T")
 
 # Control codes but the line break, the marks that reorder text, and a file name's undecodable bytes.
 _UNSAFE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -210,15 +209,15 @@ class Batch:
     def num_nodes(self) -> int:
         return self.x.shape[0]
 
-    def cached(self, build: Callable[..., T], *arguments: Hashable) -> T:
+    def cached[T](self, build: Callable[..., T], *arguments: Hashable) -> T:
         """`build(self, *arguments)`, computed once per graph. Tensor arguments are compared by identity."""
         return self._once(self.cache, build, arguments)
 
-    def cached_for_edges(self, build: Callable[..., T], *arguments: Hashable) -> T:
+    def cached_for_edges[T](self, build: Callable[..., T], *arguments: Hashable) -> T:
         """The same for what the edges alone decide. Batches that differ only in features share it."""
         return self._once(self.edge_cache, build, arguments)
 
-    def _once(
+    def _once[T](
         self, cache: dict[Hashable, Any], build: Callable[..., T], arguments: tuple[Hashable, ...]
     ) -> T:
         if (build, *arguments) not in cache:

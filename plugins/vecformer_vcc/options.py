@@ -1,7 +1,7 @@
 """The settings of the tests and of the gene graph."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationError
 
@@ -39,10 +39,7 @@ class GraphOptions(LabelOptions, ScoreOptions):
     graph_cells: int | None = Field(None, ge=3)
 
 
-OptionsT = TypeVar("OptionsT", bound=Options)
-
-
-def checked(kind: type[OptionsT], given: Mapping[str, Any]) -> OptionsT:
+def checked[OptionsT: Options](kind: type[OptionsT], given: Mapping[str, Any]) -> OptionsT:
     try:
         return kind.model_validate({name: value for name, value in given.items() if value is not None})
     except ValidationError as error:

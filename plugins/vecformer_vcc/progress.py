@@ -3,18 +3,15 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from vecformer_cli.plugin import plugin_log
 
 log = plugin_log(__name__)
 
 NOTE_EVERY = 5  # seconds
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 
 
-def in_threads(
+def in_threads[Item, Outcome](
     what: str, work: Callable[[Item], Outcome], items: Sequence[Item], threads: int
 ) -> list[Outcome]:
     """A fault or Ctrl-C drops the items that have not begun."""

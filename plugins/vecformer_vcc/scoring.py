@@ -4,7 +4,6 @@ import os
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 import anndata
 import numpy as np
@@ -29,7 +28,7 @@ FDR, FOLD_CHANGE = ("fdr", "p_adj", "pvals_adj"), ("log2_fold_change", "logfoldc
 TRUE = ("true", "t", "yes", "1", "1.0")
 SMALLEST_FDR = 1e-10  # cell-eval ranks smaller ones alike
 
-Source: TypeAlias = PathLike | pd.DataFrame | anndata.AnnData
+type Source = PathLike | pd.DataFrame | anndata.AnnData
 Key = tuple[str, ...]
 Scores = dict[str, float | None]
 

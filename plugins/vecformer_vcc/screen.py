@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import anndata
 import h5py
@@ -17,7 +17,7 @@ from vecformer_cli.plugin import PathLike, VecformerError, plugin_log, reading, 
 
 log = plugin_log(__name__)
 
-Source: TypeAlias = anndata.AnnData | PathLike | None  # None is the bundled screen
+type Source = anndata.AnnData | PathLike | None  # None is the bundled screen
 BUNDLED = Path(str(files("vecformer_data") / "ishikawa.h5ad"))
 _FIX = "Give an .h5ad file of cells by genes, written by anndata 0.7 or later."
 

@@ -19,7 +19,10 @@ from vecformer_cli.models.quantiser import SoftVQ
     ("setting", "fewer"),
     [
         ("token_attention=false", 8 * 4 + 6 * 3 + 3 * 16 * 16),  # W_f, W_s and the three maps
-        ("codebooks=1", 6 * 16 - (8 - 6) * 3),  # the second codebook; W_s now reads the first
+        (
+            "codebooks=1",
+            (6 + 45) * 16 - (8 - 6) * 3,
+        ),  # the second codebook and its input; W_s reads the first
         ("quantisation=hard", 0),
     ],
 )
@@ -34,8 +37,29 @@ def test_each_ablation_removes_its_part_and_still_learns_through_both_commands(c
     assert cli.json("finetune", "--from", "codes", "--epochs", 60)["smoothing"] == result["smoothing"]
 
 
-def test_one_codebook_gives_each_node_the_same_code_twice(cli, graph):
-    run = cli.json("pretrain", "--dataset", graph, *SMALL, "--set", "codebooks=1")["run"]
+def test_the_attention_stays_uneven_and_differs_by_node_where_the_papers_ends_even(cli, graph):
+    def attention(cosine):
+        run = experiments.finetune(
+            dataset=graph,
+            hidden=16,
+            pretrain={"epochs": 5},
+            epochs=150,
+            monitor="none",
+            lr=0.02,
+            cosine_attention=cosine,
+        )
+        return run.trained.run.attention()
+
+    live, flat = attention(True), attention(False)
+    assert live.spreads["test"] > 0.3 and flat.spreads["test"] < 0.01
+    assert np.std(live.points, 0)[0] > 0.01
+
+
+@pytest.mark.parametrize("book", ["feature", "structure"])
+def test_one_codebook_gives_each_node_the_same_code_twice(cli, graph, book):
+    run = cli.json(
+        "pretrain", "--dataset", graph, *SMALL, "--set", "codebooks=1", "--set", f"only_codebook={book}"
+    )["run"]
     codes = experiments.embed(run, codes=True)
     assert codes["feature_code"].equals(codes["structure_code"]) and codes["feature_code"].nunique() > 1
 

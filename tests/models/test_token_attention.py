@@ -4,13 +4,19 @@ import copy
 
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from vecformer_cli.core import Task
+from vecformer_cli.core import Batch, Task
+from vecformer_cli.datasets import summaries
 from vecformer_cli.models.quantiser import BLOCK_ROWS
-from vecformer_cli.models.readouts.token_attention import TokenAttentionOptions, TokenAttentionReadout
+from vecformer_cli.models.readouts.token_attention import (
+    COSINE_SCALE,
+    TokenAttentionOptions,
+    TokenAttentionReadout,
+)
 from vecformer_cli.ops.token_attention import token_shares, token_shares_in_torch
 
 
@@ -61,6 +67,34 @@ def test_readout_equals_the_equations_in_output_and_every_gradient(device, nodes
     grads = torch.autograd.grad(got, [h, *fast.parameters()], upstream)
     for mine, its in zip(
         grads, torch.autograd.grad(expected, [h, *slow.parameters()], upstream.double()), strict=True
+    ):
+        assert_near(mine, its.double(), 1e-3)
+
+
+def test_cosine_attention_and_structure_codes_equal_their_plain_form(device):
+    torch.manual_seed(0)
+    options = TokenAttentionOptions(
+        codes=(11, 6), tokens=(4, 3), standardise=False, cosine_attention=True, structure_codes=True
+    )
+    readout = TokenAttentionReadout(10, Task.of_classes("abc"), options).to(device)
+    quantiser, attention = readout.quantiser, readout.attention
+    torch.nn.init.normal_(attention.query.weight, std=0.3)
+    h, structure = torch.randn(40, 10, device=device), torch.randn(40, summaries.WIDTH, device=device)
+    f_c, s_c = quantiser.feature.codebook, quantiser.structure.codebook
+    g = quantiser.fusion(
+        (h @ f_c.T).softmax(1) @ f_c, (quantiser.structure_input(structure) @ s_c.T).softmax(1) @ s_c
+    )
+    pairs = [
+        (f, s, *quantiser.fusion.alphas(f, s)) for f in attention.w_f.T @ f_c for s in attention.w_s.T @ s_c
+    ]
+    keys = torch.stack([a * f / f.norm() + b * s / s.norm() for f, s, a, b in pairs])
+    weights = (COSINE_SCALE * attention.query(F.normalize(g)) @ attention.key(keys).T).softmax(1)
+    expected = weights @ attention.value(torch.stack([a * f + b * s for f, s, a, b in pairs])) + g + h
+    got = readout(h, Batch(h, None, extras={"structure": structure}), None).hidden
+    assert_near(got, expected.double(), 1e-4)
+    parameters = [*quantiser.parameters(), *attention.parameters()]
+    for mine, its in zip(
+        *(torch.autograd.grad(z.square().sum(), parameters) for z in (got, expected)), strict=True
     ):
         assert_near(mine, its.double(), 1e-3)
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from vecformer_cli import registry
-from vecformer_cli.core import Batch, Stage, T, Task, VecformerError, Widths
+from vecformer_cli.core import Batch, Stage, Task, VecformerError, Widths
 from vecformer_cli.datasets.adjacency import adjacency_of
 from vecformer_cli.datasets.base import Subset
 from vecformer_cli.datasets.encoded import EncodedData
@@ -174,7 +174,7 @@ class Network(Estimator):
         return trainer.epochs(batches, self.options.run.seed)
 
     @torch.no_grad()
-    def _read(self, subset: Subset, machine: Machine, read: Callable[[Model, Batch], T]) -> Iterator[T]:
+    def _read[T](self, subset: Subset, machine: Machine, read: Callable[[Model, Batch], T]) -> Iterator[T]:
         """What `read` makes of each batch."""
         self.model.eval()
         for batch in self.source.batches(subset, training=False):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 
@@ -15,7 +15,7 @@ from vecformer_cli.settings.run import FILES
 from vecformer_cli.training import team
 from vecformer_cli.training.machine import choose_device
 
-Table: TypeAlias = PathLike | pd.DataFrame | None
+type Table = PathLike | pd.DataFrame | None
 _NO_SETTINGS = ("gpu", "data_dir", "on_epoch", "config")
 _IDLE = (({"batch_size", "fanouts"}, "batching", "whole"), ({"patience"}, "monitor", "none"))
 

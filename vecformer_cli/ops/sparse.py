@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -19,8 +19,6 @@ from vecformer_cli.ops import cuda, edge_kernels
 from vecformer_cli.ops.dense import product_type
 from vecformer_cli.ops.scalars import as_arrays, suits_kernels
 from vecformer_cli.ops.threads import in_threads
-
-T = TypeVar("T")
 
 MOST_GATHERED = 1 << 24  # numbers at a time
 
@@ -75,7 +73,7 @@ class SparsePattern:
     def suits_kernels(self, values: Tensor) -> bool:
         return suits_kernels(values, len(self.columns) * values.shape[1:].numel())
 
-    def in_threads(self, work: Callable[[slice, Any, Any], T]) -> list[T]:
+    def in_threads[T](self, work: Callable[[slice, Any, Any], T]) -> list[T]:
         """`work(rows, their starts and the next, columns)` on ranges with equally many entries."""
         starts, columns = as_arrays(self.row_starts.long(), self.columns.long())
 

@@ -5,18 +5,15 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import TypeVar
 
 import torch
-
-T = TypeVar("T")
 
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 # After each operation torch's OpenMP threads spin for milliseconds, and other threads get half a core.
 _open_mp_parallel = getattr(ctypes.CDLL(None), "GOMP_parallel", None) if sys.platform == "linux" else None
 
 
-def in_threads(work: Callable[[slice], T], size: int, block: int = 1) -> list[T]:
+def in_threads[T](work: Callable[[slice], T], size: int, block: int = 1) -> list[T]:
     """`work` on one range of whole blocks per thread. The ranges are fixed, so sums come out the same."""
     blocks = -(-size // block)
     threads = max(1, min(torch.get_num_threads(), blocks))

@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -27,8 +26,6 @@ A_PAGE = FileKind(
 )
 _RESTORE = "Restore it from a copy, or train again."
 
-Content = TypeVar("Content", bound=BaseModel)
-
 
 def damaged(folder: Path, name: str, cause: object, fix: str = _RESTORE) -> VecformerError:
     return VecformerError(f"{folder} is damaged: {name}: {str(cause).rstrip('.')}. {fix}")
@@ -47,7 +44,7 @@ def reading_saved(folder: Path, name: str, fix: str = _RESTORE) -> Iterator[None
         raise damaged(folder, name, error, fix) from error
 
 
-def read_versioned(folder: Path, name: str, kind: type[Content]) -> Content:
+def read_versioned[Content: BaseModel](folder: Path, name: str, kind: type[Content]) -> Content:
     with reading_saved(folder, name):
         content = json.loads((folder / name).read_bytes())
         found = content.get("format_version") if isinstance(content, dict) else None
@@ -57,7 +54,9 @@ def read_versioned(folder: Path, name: str, kind: type[Content]) -> Content:
         return kind.model_validate(content)
 
 
-def open_marked(folder: Path, kind: FolderKind, content: type[Content], command: str) -> Content:
+def open_marked[Content: BaseModel](
+    folder: Path, kind: FolderKind, content: type[Content], command: str
+) -> Content:
     files.finish_swap(folder, kind)
     if not (folder / kind.marker).is_file():
         raise VecformerError(

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -13,8 +13,6 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from vecformer_cli.core import VecformerError
-
-T = TypeVar("T")
 
 LONGEST_WAIT = timedelta(days=7)  # for a whole run of another's; a process that dies is noticed at once
 _training_together = False
@@ -93,7 +91,7 @@ def send(work: Callable[..., Any], *arguments: Any) -> None:
     from_first((work, *arguments))
 
 
-def spread(work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+def spread[T](work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """`map`, with each process taking every n-th item, alone."""
     if size() == 1:
         return list(map(work, items))
@@ -101,7 +99,7 @@ def spread(work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     return _do_share(work, items)
 
 
-def _do_share(work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+def _do_share[T](work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     shares: list[Any] = [None] * size()
     dist.all_gather_object(shares, list(map(work, items[dist.get_rank() :: size()])))
     return [shares[number % size()][number // size()] for number in range(len(items))]

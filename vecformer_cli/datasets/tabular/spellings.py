@@ -1,7 +1,6 @@
 """The ways in which programs respell a whole number that is an id: 95.0 for 95, and 1e+05 for 100000."""
 
 from decimal import Decimal
-from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,7 +8,7 @@ import pyarrow.compute as pc
 from vecformer_cli.tables import Table
 from vecformer_cli.tables.cells import any_match, as_text
 
-Ids: TypeAlias = pa.Array | pa.ChunkedArray
+type Ids = pa.Array | pa.ChunkedArray
 
 _ZERO_DECIMALS = r"^(-?(?:0|[1-9]\d*))[.,]0+$"
 _EXPONENT = r"^-?\d(([.,]\d+)?[eE]\+|[.,]\d+E)\d\d?$"  # 1e5 and 12E4 are codes, which no program writes
