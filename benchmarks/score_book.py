@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Mapping
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -87,7 +88,9 @@ class ScoreBook:
             for row in rows
             for seed in row.seeds
         }
-        waiting = [order for key, order in orders.items() if key not in self._records]
+        waiting = sorted(
+            (order for key, order in orders.items() if key not in self._records), key=itemgetter(1)
+        )
         os.environ["OMP_NUM_THREADS"] = "1"
         with multiprocessing.get_context("spawn").Pool() as pool:
             for record in pool.imap_unordered(

@@ -77,6 +77,10 @@ def on_small_sets(model: str, **settings: Any) -> list[Row]:
     ]
 
 
+def with_budget(how: str) -> list[Row]:
+    return [Row(name, "vecformer", range(5), {"labels": f"{count} {how}"}) for name, count in BUDGETS.items()]
+
+
 def ablation(
     changes: Mapping[str, dict[str, Any]],
     seeds: range,
@@ -99,21 +103,16 @@ def tables() -> dict[str, Table]:
                     labels: line(FEW_LABELS, "vecformer", 5, labels=labels)
                     for labels in ("5 a class", "20 a class")
                 },
-                **{
-                    how: [
-                        Row(name, "vecformer", range(5), {"labels": f"{count} {how}"})
-                        for name, count in BUDGETS.items()
-                    ]
-                    for how in ("suggested", "random")
-                },
+                "suggested": with_budget("suggested"),
             }
         ),
+        "random-labels": Table({"random": with_budget("random")}),
         "published": Table(
             {
                 model: [
                     *(
                         Row(name, model, range(3), {"split": Path(f"splits/{name}.npz")})
-                        for name in FIXED * (model != "gcn")
+                        for name in FIXED[:3] * (model != "gcn")
                     ),
                     *line(HETEROPHILOUS, model, 10, split="published"),
                 ]
@@ -158,10 +157,7 @@ def tables() -> dict[str, Table]:
         ),
         "precision": Table(
             {
-                precision: [
-                    *line(("photo", "cs"), "vecformer", 3, **setting),
-                    *line(["nci1"], "graphtrans-gcn", 5, epochs=10, **setting),
-                ]
+                precision: line(["nci1"], "graphtrans-gcn", 5, epochs=10, **setting)
                 for precision, setting in (("auto", {}), ("fp32", {"precision": "fp32"}))
             },
             ("valid", "test"),

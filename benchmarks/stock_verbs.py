@@ -128,7 +128,7 @@ def gene_verbs(source: str, folder: Path) -> Verbs:
     from scipy.stats import false_discovery_control
 
     def tested() -> tuple[Any, pd.DataFrame]:
-        screen = scanpy.read_h5ad(source)
+        screen = scanpy.io.read_h5ad(source)
         screen.X.indptr, screen.X.indices = (
             each.astype(np.int32) for each in (screen.X.indptr, screen.X.indices)
         )  # illico's type

@@ -11,20 +11,24 @@ import pytest
 import torch
 from hypothesis import settings
 from safetensors.torch import load_file
+from threadpoolctl import threadpool_limits
 from torch.testing import assert_close
 
 from vecformer_cli import experiments, registry
 from vecformer_cli.commands.app import main
 from vecformer_cli.datasets.base import find_loader
+from vecformer_cli.datasets.encoded import EncodedData
 from vecformer_cli.estimators.architecture import build_model
 from vecformer_cli.experiments.request import layers_of
 from vecformer_cli.runs.folder import Run
-from vecformer_cli.runs.setup import resolve
+from vecformer_cli.runs.setup import for_dataset, resolve
 from vecformer_cli.settings.layers import Layer
+from vecformer_cli.settings.request import Request
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # threads that wait for a busy core make small tensors very slow
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+    threadpool_limits(1)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -123,7 +127,7 @@ def generated_arrays(nodes=150, features=12, classes=3, seed=0):
 def generated_communities(columns=4, seed=0, count=450):
     """Two tables. Most edges stay within one of three communities, of which the columns give a weak hint."""
     random = np.random.RandomState(seed)
-    labels, ids = random.randint(3, size=count), np.array([f"n{seed}-{row}" for row in range(count)])
+    labels, ids = random.permutation(count) % 3, np.array([f"n{seed}-{row}" for row in range(count)])
     hints = random.normal(size=(count, columns)) + (labels[:, None] == np.arange(columns))
     source, target = random.randint(count, size=(2, 14 * count))
     kept = (labels[source] == labels[target]) | (random.random(len(source)) < 0.06)
@@ -265,5 +269,7 @@ def model_with(features, task, **given):
 def reopened(run, **given):
     """A run's network, ready to train on, and its data."""
     setup = experiments.load(run).set_up(**given)
-    setup.estimator.options = resolve([Layer.of(setup.settings.dump(), "stored")])
-    return setup.estimator, setup.data
+    settings = for_dataset(resolve([Layer.of(setup.settings.dump(), "stored")]), setup.data.dataset)
+    data = EncodedData(setup.data.dataset, setup.data.split, setup.data.encoding)
+    setup.estimator.attach(settings, data, Request((), torch.device("cpu")))
+    return setup.estimator, data

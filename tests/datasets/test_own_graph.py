@@ -371,11 +371,13 @@ def test_a_training_reads_each_column_once_and_keeps_no_copy(monkeypatch):
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_ranks_are_those_of_scikit_learn(sign):
-    values = sign * 0.1 * np.random.default_rng(0).geometric(0.5, 500) ** 3
+    """Whole numbers, as its versions round quantiles differently, which decides ties."""
+    values = sign * np.random.default_rng(0).geometric(0.5, 501).astype(float) ** 3
     column = Quantity(name="x", kind="number").fit(values)
-    later = np.r_[values, values + 0.01, -1e9, 1e9, np.nan]
-    reference = QuantileTransformer(n_quantiles=QUANTILES).fit(np.array(column.quantiles)[:, None])
-    np.testing.assert_array_equal(column._ranked(later), reference.transform(later[:, None])[:, 0])
+    later = np.r_[values + 0.1, -1e9, 1e9, np.nan]
+    reference = QuantileTransformer(n_quantiles=QUANTILES).fit(values[:, None])
+    reference.quantiles_, later = np.array(column.quantiles)[:, None], np.r_[values, later]
+    np.testing.assert_allclose(column._ranked(later), reference.transform(later[:, None])[:, 0], atol=0.006)
 
 
 def test_a_column_named_like_a_shift_may_be_a_category():

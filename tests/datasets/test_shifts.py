@@ -266,4 +266,4 @@ def test_a_strict_set_punishes_reliance_on_its_spurious_columns(cli):
         )["metrics"]
         return scores["test"]["accuracy"] - scores["ood"]["accuracy"]
 
-    assert loss() > 0.1 and abs(loss("--set", "spurious=false")) < 0.02
+    assert loss("--set", "unstable=keep") > 0.1 and abs(loss("--set", "spurious=false")) < 0.02

@@ -136,7 +136,7 @@ def test_a_wholly_new_graph_loses_nothing_by_having_no_positions(cli):
         "pretrain": {"epochs": 5},
     }
     runs = [
-        vecformer.finetune(nodes=nodes, edges=edges, **arguments, structure=each) for each in ("all", "none")
+        vecformer.finetune(nodes=nodes, edges=edges, **arguments, structure=each) for each in ("all", "roles")
     ]
     ours, plain = (vecformer.evaluate(run, nodes=others, edges=their_edges) for run in runs)
     assert ours.rows["test"] == len(others)

@@ -18,7 +18,18 @@ from vecformer_cli import plugin
 
 NODES, EDGES = generated_customers()
 QUICK = {"nodes": NODES, "edges": EDGES, "label": "churned", "model": "gcn", "hidden": 8, "epochs": 2}
-VERBS = ("compare", "embed", "evaluate", "finetune", "load", "predict", "pretrain", "report", "tune")
+VERBS = (
+    "compare",
+    "embed",
+    "evaluate",
+    "finetune",
+    "load",
+    "predict",
+    "pretrain",
+    "report",
+    "suggest",
+    "tune",
+)
 
 
 def test_the_import_is_lazy_and_lists_the_verbs():

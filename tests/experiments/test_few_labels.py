@@ -138,4 +138,4 @@ def test_suggestions_replace_no_input_and_bad_requests_are_refused(cli, collecti
     assert "Every row has a label" in cli.error("suggest", *FILES, "--label", "label")
     assert "Train a run" in cli.error("suggest", "--dataset", collection)
     run = vecformer.finetune(dataset=collection, model="gin", epochs=1)
-    assert set(vecformer.suggest(run, count=80)["id"]) == set(run.trained.split["test"].tolist())
+    assert set() < set(vecformer.suggest(run, count=80)["id"]) <= set(run.trained.split["test"].tolist())

@@ -170,7 +170,7 @@ def test_scores_by_class_equal_scikit_learn(pairs):
     y, guess = torch.tensor(pairs).T
     predictions = Predictions(Task.of_classes("abcde"), F.one_hot(guess, 5).float(), y)
     assert metrics.MACRO_F1.score(predictions) == pytest.approx(f1_score(y, guess, average="macro"))
-    expected = precision_recall_fscore_support(y, guess, labels=range(5), zero_division=0)
+    expected = precision_recall_fscore_support(y, guess, labels=range(5), average=None, zero_division=0)
     assert np.allclose(
         [list(each.values()) for each in metrics.per_class_scores(predictions).values()],
         np.stack(expected, 1),

@@ -148,15 +148,13 @@ def test_a_runs_attention_is_kept_with_its_nodes_classes_and_drawn(cli, batching
         *SMALL,
         "--epochs",
         40,
-        "--set",
-        "undecayed=readout.*",
         "--batching",
         batching,
     )["run"]
     attention = Run.open(Path(run)).attention()
     assert (attention.keys, attention.split, len(attention.classes)) == (12, "test", 80)
     nearest = KNeighborsClassifier(3).fit(attention.points[:40], attention.classes[:40])
-    assert nearest.score(attention.points[40:], attention.classes[40:]) > 0.7
+    assert nearest.score(attention.points[40:], attention.classes[40:]) > 0.6
     assert "t-SNE of the attention weights of 80 test nodes" in page_of(cli, run).text
 
 

@@ -150,9 +150,12 @@ def test_the_bare_command_compares_six_models_on_the_bundled_example(cli):
     assert [model["name"] for model in models] == ["mlp", "gcn", "gat", "sage", "graphtrans-gcn", "vecformer"]
     for model in models:
         assert model["params"] == pytest.approx(500_000, rel=0.03)
-        assert model["input_params"] == 3703 * int(model["shape"].split("×")[0])
+        assert model["input_params"] == (3703 + 44 * (model["name"] == "vecformer")) * int(
+            model["shape"].split("×")[0]
+        )
         assert f"{model['input_params'] / model['params']:.0%}" in outcome.stdout
     assert "no clear winner" in outcome.stdout
+    assert "further inputs of vecformer" in outcome.stdout + outcome.stderr
 
 
 def test_a_graph_task_gets_the_studys_models(cli, collection):
@@ -201,15 +204,15 @@ def test_one_fixed_split_is_said_to_cover_training_noise_only(cli, graph):
 
 
 def test_a_tuned_preset_is_used_only_if_every_model_has_one(cli):
-    def tokens(models):
-        flags = ["--epochs", 1, "--pretrain-epochs", 0, "--seeds", 1, "--hidden", 4]
+    def input_dropout(models):
+        flags = ["--epochs", 1, "--seeds", 1, "--hidden", 4]
         result = cli.json("compare", "--dataset", "citeseer-ood", "--models", models, *flags)
         assert list(result["models"][0]["held_out"]) == ["ood", "ood-unseen"]
-        return json.loads(Path(result["out"], "vecformer-seed0/run.json").read_text())["settings"]["readout"][
-            "tokens"
+        return json.loads(Path(result["out"], "gat-seed0/run.json").read_text())["settings"]["encoder"][
+            "input_dropout"
         ]
 
-    assert (tokens("vecformer"), tokens("vecformer,gcn")) == ([16, 16], [64, 64])
+    assert (input_dropout("gat"), input_dropout("gat,gcn")) == (0.3, 0)
 
 
 def test_it_resumes_from_its_finished_runs_and_may_grow(cli, graph):

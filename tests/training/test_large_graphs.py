@@ -18,6 +18,7 @@ from torch_geometric.data import Data
 
 from vecformer_cli import experiments
 from vecformer_cli.core import Batch, Task, Widths
+from vecformer_cli.datasets import summaries
 from vecformer_cli.datasets.base import Subset
 from vecformer_cli.datasets.mapped import write_mapped
 from vecformer_cli.estimators import memory
@@ -54,7 +55,9 @@ def test_parts_of_a_graph_give_the_whole_graphs_result(model, layers, weighted, 
         model_with(Widths(5), Task.of_classes("abc"), model=model, hidden=8, layers=layers).to(device).eval()
     )
     whole = graph.clone().to(device)
-    expected = net(Batch(whole.x, whole.edge_index, edge_weight=whole.edge_weight)).logits
+    graph.structure, graph.own_columns = torch.randn(40, summaries.WIDTH), 5
+    extras = {"structure": graph.structure.to(device)}
+    expected = net(Batch(whole.x, whole.edge_index, edge_weight=whole.edge_weight, extras=extras)).logits
     every_neighbour = Sampled(net, device, NodeBatchOptions(fanouts=99, batch_size=5))
     for source, training in [
         (every_neighbour, False),

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from vecformer_cli import experiments, registry
 from vecformer_cli.core import Batch, Widths
-from vecformer_cli.datasets.label_input import with_label_columns
+from vecformer_cli.datasets.summaries import with_columns
 from vecformer_cli.models.encoders.gin import GIN
 from vecformer_cli.models.encoders.options import StackOptions
 from vecformer_cli.training.masking import drop_edges, hide_some_labels
@@ -85,7 +85,7 @@ def test_a_model_cannot_learn_to_copy_its_own_label(cli, model):
 def test_a_label_is_in_the_input_or_in_the_loss(sparse):
     torch.manual_seed(0)
     features, classes, rows = torch.rand(40, 2), torch.arange(40) % 3, torch.arange(5, 35)
-    x = with_label_columns(features.to_sparse_csr() if sparse else features, classes, 3)
+    x = with_columns(features.to_sparse_csr() if sparse else features, torch.eye(3)[classes])
     masked = hide_some_labels(Batch(x, torch.zeros(2, 0), rows, classes[rows]), 3, 0.5)
     x, is_scored = masked.x.to_dense(), masked.y >= 0
     assert_close(x[:, :2], features)

@@ -32,7 +32,7 @@ class EncodingOptions(Options):
     structure: Literal["auto", "none", "roles", "all"] = "auto"
     """Adds each node's `roles` to its features, or with `all` its position too. `auto` is `all` on a graph
     without features, and otherwise `none`."""
-    position_dropout: float = Field(0.25, ge=0, lt=1)
+    position_dropout: float = Field(0.5, ge=0, lt=1)
     """This share of the steps see no positions, so that the model also serves on a wholly new graph."""
     unstable: Literal["drop", "keep"] = "drop"
     """What becomes of features whose tie to the label differs between the training environments."""

@@ -19,7 +19,8 @@ CARRY_STEPS = 3
 @summary
 def position(adjacency: Adjacency) -> np.ndarray:
     """nodes × WIDTH, in rows of length at most 1. Subspace iteration with a Chebyshev filter."""
-    added = adjacency.degree.mean()
+    if not (added := adjacency.degree.mean()):
+        return np.zeros((len(adjacency), WIDTH), np.float32)
     vectors: Any = _start(adjacency).astype(
         np.float64 if len(adjacency) <= MOST_NODES_IN_FLOAT64 else np.float32
     )
@@ -29,9 +30,11 @@ def position(adjacency: Adjacency) -> np.ndarray:
         vectors = vectors @ (axes[:, kept] / np.sqrt(sizes[kept])).astype(vectors.dtype)
         values, axes = np.linalg.eigh(vectors.T @ adjacency.step(vectors, added))
         vectors = vectors @ axes
-        if round_ < ROUNDS and kept.any():
+        if round_ < ROUNDS:
             vectors = _filtered(adjacency, vectors, added, float(max(values[0], 0)))
-    vectors = vectors[:, values > 1e-6][:, : -WIDTH - 1 : -1]
+    vectors, values = (each[..., values > 1e-6][..., : -WIDTH - 1 : -1] for each in (vectors, values))
+    # As in a diffusion map, the weaker a pattern, the less it weighs. The first merely follows the degrees.
+    vectors = vectors * (values / values[:2].min(initial=1)).clip(max=1) ** 2
     vectors = vectors * np.sign(np.einsum("ij,ij,ij->j", vectors, vectors, vectors))
     return np.pad(_unit_rows(vectors), ((0, 0), (0, WIDTH - vectors.shape[1]))).astype(np.float32)
 

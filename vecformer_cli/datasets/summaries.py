@@ -12,18 +12,23 @@ from vecformer_cli.datasets import position, structure
 from vecformer_cli.datasets.adjacency import adjacency_of
 from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.graphs import from_scipy, to_scipy
+from vecformer_cli.datasets.label_input import with_zeros
 from vecformer_cli.ops.spill import large_empty
 
 WIDTH = structure.ROLES + position.WIDTH
+POSITION_COLUMNS = range(structure.ROLES, WIDTH)  # within a graph's `structure`
 # Each role then varies about as much as a column that is scaled to at most 1, and so does each coordinate.
 ROLE_SCALE, POSITION_SCALE, FURTHEST_ROLE = 0.5, 2, 4
+LEAST_DEVIATION = 0.5  # magnified further, a role that hardly varies would leap in the next graph
 
 
 def role_moments(graph: Graph, seen: Tensor) -> Tensor:
     """Each role's mean and deviation over the `seen` nodes. One that does not vary there is ignored."""
     measures = torch.from_numpy(structure.roles(adjacency_of(graph)))[seen].double()
     deviation, mean = torch.std_mean(measures, 0, correction=0)
-    return torch.stack([mean, deviation.masked_fill(deviation < 1e-3, torch.inf)]).float()
+    return torch.stack(
+        [mean, deviation.clamp(min=LEAST_DEVIATION).masked_fill(deviation < 1e-3, torch.inf)]
+    ).float()
 
 
 def positions_by_row(graph: Graph, rows: int) -> Tensor:
@@ -45,6 +50,15 @@ def with_structure(graph: Graph, moments: Tensor, positions: Tensor, rows: Tenso
     is_shared = len(positions) and not full.x.is_sparse_csr
     full.structure = full.x[:, -WIDTH:] if is_shared else F.pad(added, (0, WIDTH - added.shape[1]))
     return full
+
+
+def without_positions(graph: Graph, columns: range) -> Graph:
+    unplaced = copy(graph)
+    unplaced.x, unplaced.structure = (
+        with_zeros(graph.x, columns),
+        with_zeros(graph.structure, POSITION_COLUMNS),
+    )
+    return unplaced
 
 
 def with_columns(x: Tensor, added: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Self
@@ -17,7 +18,7 @@ from vecformer_cli.datasets.base import Subset
 from vecformer_cli.datasets.encoded import EncodedData
 from vecformer_cli.datasets.fields import Graph
 from vecformer_cli.datasets.smoothing import reduced, smoothed
-from vecformer_cli.datasets.summaries import own_features
+from vecformer_cli.datasets.summaries import own_features, without_positions
 from vecformer_cli.estimators import architecture, checkpoints, outputs, self_training, sizing
 from vecformer_cli.estimators.base import Context, Estimator, Size
 from vecformer_cli.estimators.checkpoints import CHECKPOINT, WEIGHTS
@@ -141,15 +142,23 @@ class Network(Estimator):
             replayed = Replayed(lambda batch: {"": outputs.logits(self.model, batch)}, machine.device)
             read = lambda model, batch: replayed(batch)[""]  # noqa: E731
 
-        def score() -> float:
-            value = metric.score(self._data.predictions("valid", self._logits(valid, machine, read)))
+        def score(rows: Subset) -> float:
+            value = metric.score(self._data.predictions("valid", self._logits(rows, machine, read)))
             if value is None:
                 raise VecformerError(
                     f"{name} is undefined on the validation rows. Change --split or --set monitor=."
                 )
             return value
 
-        return Monitor(name, score, metric.higher_is_better)
+        columns = self._data.encoding.position_columns
+        unplaced = cache(lambda: Subset(without_positions(valid.graph, columns), valid.rows))
+        is_dropped = columns and self.options["features"].position_dropout
+        return Monitor(
+            name,
+            lambda: score(valid),
+            metric.higher_is_better,
+            (lambda: score(unplaced())) if is_dropped else None,
+        )
 
     def epochs(self, trainer: StageTrainer, train: Subset) -> Iterator[Record]:
         uses_labels, encoding, options = (

@@ -22,6 +22,8 @@ from vecformer_cli.training.cuda_graph import Replayed, can_replay
 from vecformer_cli.training.machine import Machine
 from vecformer_cli.training.objectives.base import Objective
 
+# The score without positions has this weight in choosing an epoch. It moves slowly, so it is seldom taken.
+UNPLACED, UNPLACED_WEIGHT, UNPLACED_EVERY = "without_positions", 0.25, 4
 Record = dict[str, Any]  # one epoch's line of metrics.jsonl
 
 
@@ -36,6 +38,7 @@ class Monitor:
     name: str
     score: Callable[[], float]
     higher_is_better: bool
+    without_positions: Callable[[], float] | None = None  # the score as on a wholly new graph
 
 
 def reseed(*key: object) -> None:
@@ -182,15 +185,26 @@ class StageTrainer:
     def _validate(self, epoch: int) -> Record:
         if self.monitor is None:
             return {"best_epoch": epoch}
-        key, score = f"valid_{self.monitor.name}", 0.0 if team.place()[0] else self.monitor.score()
-        score = team.from_first(score) if self._across_team else score
+        key = f"valid_{self.monitor.name}"
+        record: Record = {key: self._shared(self.monitor.score)}
+        if unplaced := self.monitor.without_positions:
+            record[UNPLACED] = (
+                self.history[-1][UNPLACED] if (epoch - 1) % UNPLACED_EVERY else self._shared(unplaced)
+            )
         if self.history:
-            best_epoch = self.history[-1]["best_epoch"]
-            gain = score - self.history[best_epoch - 1][key]
+            best = self.history[self.history[-1]["best_epoch"] - 1]
+            gain = (
+                record[key] - best[key] + UNPLACED_WEIGHT * (record.get(UNPLACED, 0) - best.get(UNPLACED, 0))
+            )
             if (gain if self.monitor.higher_is_better else -gain) <= 0:
-                return {key: score, "best_epoch": best_epoch}
+                return record | {"best_epoch": best["epoch"]}
         self.best_weights = {name: value.clone() for name, value in self.objective.model.state_dict().items()}
-        return {key: score, "best_epoch": epoch}
+        return record | {"best_epoch": epoch}
+
+    def _shared(self, score: Callable[[], float]) -> float:
+        """Only the first process validates."""
+        value = 0.0 if team.place()[0] else score()
+        return team.from_first(value) if self._across_team else value
 
     def state_tensors(self) -> dict[str, Tensor]:
         tensors = {f"objective/{name}": value for name, value in self.objective.state_dict().items()}

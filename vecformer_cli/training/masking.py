@@ -6,7 +6,7 @@ import torch
 
 from vecformer_cli.core import Batch
 from vecformer_cli.datasets.label_input import with_zeros, without_labels
-from vecformer_cli.datasets.structure import ROLES
+from vecformer_cli.datasets.summaries import POSITION_COLUMNS
 
 
 def masked(batch: Batch, label_columns: int, shown_share: float | None, edge_dropout: float) -> Batch:
@@ -26,7 +26,7 @@ def perhaps_without_positions(batch: Batch, columns: range, rate: float) -> Batc
 
 
 def _without_positions(batch: Batch, columns: range, _rows: object) -> Batch:
-    structure = with_zeros(batch.extras["structure"], range(ROLES, ROLES + len(columns)))
+    structure = with_zeros(batch.extras["structure"], POSITION_COLUMNS)
     return replace(
         batch, x=with_zeros(batch.x, columns), extras=batch.extras | {"structure": structure}, cache={}
     )

@@ -38,7 +38,7 @@ def genes(cli, built):
 def test_bare_command_writes_a_file_that_scanpy_opens(cli):
     outcome = cli("vcc", "build-graph", "--k", 20)
     assert outcome.code == 0 and "bundled" in outcome.stderr
-    genes = scanpy.read_h5ad("runs/001-ishikawa-genes/genes.h5ad")
+    genes = scanpy.io.read_h5ad("runs/001-ishikawa-genes/genes.h5ad")
     assert (genes.shape, genes.varm["pca"].shape) == ((23, 103), (103, 102))
     assert {name: genes.uns["vecformer"][name] for name in ("format_version", "k", "values", "p_values")} == {
         "format_version": 1,

@@ -1,5 +1,6 @@
 """Many small graphs as one graph with a `batch` vector."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,7 +29,8 @@ def make_collection(
     batch: np.ndarray, features: Matrix, edges: np.ndarray, edge_features: Matrix | None, y: np.ndarray
 ) -> Graph:
     """Undirected, without self-loops or repeated edges. `batch`, each node's graph, ascends without gaps."""
-    from torch_geometric.utils import remove_self_loops, to_undirected  # slow, and node tasks need none of it
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyG's own use of torch.jit
+        from torch_geometric.utils import remove_self_loops, to_undirected  # slow, so only where it is needed
 
     edge_attr = None if edge_features is None else to_tensor(edge_features).to_dense()
     edge_index, edge_attr = remove_self_loops(torch.from_numpy(edges), edge_attr)

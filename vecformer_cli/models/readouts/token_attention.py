@@ -64,7 +64,9 @@ class TokenAttentionOptions(LinearOptions):
 class TokenAttention(nn.Module):
     """Cross-attention from the nodes' graph tokens G to the graph token list G_T."""
 
-    def __init__(self, width: int, codes: tuple[int, ...], tokens: tuple[int, int], cosine: bool) -> None:
+    def __init__(
+        self, width: int, codes: tuple[int, ...], tokens: tuple[int, int], cosine: bool = False
+    ) -> None:
         super().__init__()
         self.cosine = cosine
         self.w_f = nn.Parameter(torch.randn(codes[0], tokens[0]) / codes[0] ** 0.5)
