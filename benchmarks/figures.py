@@ -13,12 +13,14 @@ from typing import Annotated
 
 import typer
 from measure import RESULTS
-from scores import SPARED
 
 from vecformer_cli import experiments
 
 RUNS, FIGURES = Path("runs/figures"), Path(__file__).parent.parent / "docs/figures"
 SEEDS = range(3)
+# The figures are of the paper's inputs, reconstruction target and attention.
+PAPERS = {"structure": "none", "feature_target": "raw", "cosine_attention": False, "residual_dropout": True}
+SPARED = {"undecayed": "readout.attention.*,*.codebook"}
 # By file: the folder that is reported on, and how the plot's caption starts.
 PLOTS = {
     "codes": ("codes", "vecformer on citeseer"),
@@ -34,16 +36,38 @@ PLOTS = {
 def train(data_dir: Path) -> None:
     for model, codes, seed in product(("vecformer", "vecformer-paper"), (2, 4, 8, 16, 32, 64), SEEDS):
         out = RUNS / f"codes/{model}-{codes}-seed{seed}"
-        experiments.pretrain(dataset="citeseer", model=model, codes=codes, seed=seed, out=out, resume=True)
+        experiments.pretrain(
+            dataset="citeseer",
+            model=model,
+            codes=codes,
+            seed=seed,
+            tokens=64,
+            settings=PAPERS,
+            out=out,
+            resume=True,
+        )
     for tokens, seed, (name, extra) in product((1, 2, 4, 8, 16), SEEDS, {"": {}, "-spared": SPARED}.items()):
-        out, given = RUNS / f"tokens/{tokens}{name}-seed{seed}", {"tokens": tokens, "seed": seed, **extra}
+        out, given = (
+            RUNS / f"tokens/{tokens}{name}-seed{seed}",
+            {"tokens": tokens, "seed": seed, **extra, **PAPERS},
+        )
         experiments.finetune(dataset="photo", data_dir=data_dir, settings=given, out=out, resume=True)
     # One head on both sides, so that their weights compare. Neither readout's attention decays.
-    shared = {"dataset": "citeseer-ood", "heads": 1, "epochs": 100, "undecayed": "readout.*"}
+    shared = {
+        "dataset": "citeseer-ood",
+        "heads": 1,
+        "epochs": 100,
+        "undecayed": "readout.*",
+        "codes": 256,
+        "tokens": 64,
+        **PAPERS,
+    }
     experiments.compare(
         models="vecformer,graphtrans-gcn", settings=shared, out=RUNS / "attention", resume=True
     )
-    experiments.finetune(dataset="citeseer-ood", out=RUNS / "default/citeseer-ood", resume=True)
+    experiments.finetune(
+        dataset="citeseer-ood", settings=PAPERS, out=RUNS / "default/citeseer-ood", resume=True
+    )
 
 
 def numbers() -> dict[str, object]:

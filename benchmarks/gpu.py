@@ -23,10 +23,11 @@ from vecformer_cli.datasets.base import find_loader
 
 EPOCHS, WARM_UP = 60, 10
 OURS = {  # the precision and VECFORMER_CUDA
-    "bf16": ("bf16", ""),
-    "fp32": ("fp32", ""),
-    "bf16, no graphs": ("bf16", "no-graphs"),
-    "bf16, no Triton": ("bf16", "no-triton"),
+    "bf16": ("bf16", "triton,graphs"),
+    "fp32": ("fp32", "triton,graphs"),
+    "bf16, no graphs": ("bf16", "triton"),
+    "bf16, no Triton": ("bf16", "graphs"),
+    "bf16, neither": ("bf16", ""),
 }
 STOCK = {  # whether it is in bf16, and the mode that it is compiled in
     "eager fp32": (False, None),

@@ -27,6 +27,12 @@ PLAIN = (
     "--set=input_dropout=0",
     "--set=weight_decay=0.0005",
     "--set=loss_share=1",
+    "--set=codes=256",
+    "--set=tokens=64",
+    "--set=structure=none",
+    "--set=feature_target=raw",
+    "--set=cosine_attention=false",
+    "--set=residual_dropout=true",
 )
 
 

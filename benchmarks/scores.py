@@ -128,7 +128,12 @@ def tables() -> dict[str, Table]:
             },
             ("test", "ood"),
         ),
-        "graphs": Table({"vecformer": line(["nci1"], "vecformer", 5)}),
+        "graphs": Table(
+            {
+                "vecformer": line(["nci1"], "vecformer", 5),
+                "graphtrans-gcn": line(["nci1"], "graphtrans-gcn", 3, precision="fp32"),
+            }
+        ),
         "nodes": Table(
             {
                 model: line(NODE_SETS, model, 3)

@@ -16,12 +16,13 @@ import typer
 from measure import RESULTS, run_python
 
 RECORDS, RUNS = RESULTS / "size_study.jsonl", Path("runs/size-study")
-SHORT = "--epochs 25 --pretrain-epochs 3"
+SHORT = "--epochs 25"
+OF_THE_STUDY = "--models transformer,gcn,gcn-virtual,graphtrans-gcn,graphtrans-gin"
 DEEP, WIDE = (f"--models gcn --params 800k --grow {way} --set residual=true" for way in ("depth", "width"))
 COMPARISONS = {
-    "nci1-own": f"--dataset nci1 {SHORT}",
-    "nci1-500k": f"--dataset nci1 --params 500k {SHORT}",
-    "nci109-500k": f"--dataset nci109 --params 500k {SHORT}",
+    "nci1-own": f"--dataset nci1 {OF_THE_STUDY} {SHORT}",
+    "nci1-500k": f"--dataset nci1 {OF_THE_STUDY} --params 500k {SHORT}",
+    "nci109-500k": f"--dataset nci109 {OF_THE_STUDY} --params 500k {SHORT}",
     "nci1-curve": f"--dataset nci1 --models gcn,graphtrans-gcn --params 800k,1.3m,5.3m --seeds 1 {SHORT}",
     "nci1-800k": f"--dataset nci1 --models gcn,graphtrans-gin --params 800k {SHORT}",
     "nci1-800k-deep": f"--dataset nci1 {DEEP} {SHORT}",

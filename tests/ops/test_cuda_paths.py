@@ -7,17 +7,26 @@ from importlib.util import find_spec
 
 import pytest
 import torch
-from conftest import SMALL, assert_same_run, history, interrupted
+from conftest import SMALL, assert_same_run, history, interrupted, model_with
 from torch.testing import assert_close
 
 from vecformer_cli import experiments, registry
+from vecformer_cli.core import Task, Widths
 from vecformer_cli.ops import cuda
 from vecformer_cli.ops.edge_softmax import edge_softmax
 from vecformer_cli.ops.sparse import SparsePattern, aggregate, entry_dots
 from vecformer_cli.ops.token_attention import token_shares_in_torch, token_shares_in_triton
+from vecformer_cli.training.cuda_graph import can_replay
+from vecformer_cli.training.machine import Machine
+from vecformer_cli.training.objectives.supervised import Supervised
 
 needs_triton = pytest.mark.skipif(find_spec("triton") is None, reason="needs triton")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def fast_paths(monkeypatch):
+    monkeypatch.setenv("VECFORMER_CUDA", "triton,graphs")
 
 
 def assert_kernel_equals_torch(device):
@@ -93,6 +102,15 @@ def test_the_kernel_compiles_for_sm_90(name, tmp_path, monkeypatch):
     assert "sm_90" in compiled.asm["ptx"] and compiled.asm["cubin"]
 
 
+def test_only_parts_that_say_so_are_replayed():
+    def replays(model, objective=Supervised):
+        network = model_with(Widths(3), task := Task.of_classes("ab"), model=model)
+        return can_replay(objective(network, Widths(3), task, None), Machine(torch.device("cuda"), "fp32"))
+
+    assert replays("vecformer") and replays("gcn")
+    assert not (replays("goat") or replays("graphgps") or replays("gcn", type("Own", (Supervised,), {})))
+
+
 @needs_gpu
 @needs_triton
 def test_the_kernels_on_a_gpu():
@@ -109,7 +127,7 @@ def losses(run):
 def test_triton_trains_as_torch_does_on_a_gpu(cli, graph, monkeypatch):
     arguments = ("finetune", "--dataset", graph, *SMALL, "--gpu", 0)
     cli.json(*arguments, "--out", "fast")
-    monkeypatch.setenv("VECFORMER_CUDA", "no-triton,no-graphs")
+    monkeypatch.setenv("VECFORMER_CUDA", "")
     cli.json(*arguments, "--out", "plain")
     assert losses("fast") == pytest.approx(losses("plain"), rel=0.01)
 
@@ -136,7 +154,7 @@ def test_replaying_on_a_gpu_changes_no_loss_or_score(cli, model, monkeypatch):
         "schedule=cosine",
     )
     fast = cli.json(*arguments, "--out", "fast")
-    monkeypatch.setenv("VECFORMER_CUDA", "no-graphs")
+    monkeypatch.setenv("VECFORMER_CUDA", "triton")
     plain = cli.json(*arguments, "--out", "plain")
     assert losses("fast") == pytest.approx(losses("plain"), rel=1e-3)
     assert fast["metrics"]["valid"] == pytest.approx(plain["metrics"]["valid"], abs=0.01)

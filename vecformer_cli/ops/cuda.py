@@ -1,4 +1,4 @@
-"""Which of the fast paths a GPU takes."""
+"""The switches of VECFORMER_CUDA. Fast paths stay off until their tests have passed on a real GPU."""
 
 import logging
 import os
@@ -11,13 +11,13 @@ from torch import Tensor
 log = logging.getLogger(__name__)
 
 
-def is_asked_for(word: Literal["no-triton", "no-graphs", "unrepeatable"]) -> bool:
+def is_asked_for(word: Literal["triton", "graphs", "unrepeatable"]) -> bool:
     return word in os.environ.get("VECFORMER_CUDA", "").lower().replace(" ", "").split(",")
 
 
 def suits_triton(values: Tensor) -> bool:
     is_supported = values.is_cuda and values.dtype in (torch.float32, torch.bfloat16)
-    return is_supported and not is_asked_for("no-triton") and _triton_works(values.device)
+    return is_supported and is_asked_for("triton") and _triton_works(values.device)
 
 
 @cache

@@ -16,7 +16,7 @@ Figures = dict[str, Tensor]
 def can_replay(module: nn.Module, machine: Machine) -> bool:
     """Each part's own class must say so: a subclass may have added what a replay would skip."""
     parts = (each for each in module.modules() if isinstance(each, Configurable))
-    suits = machine.device.type == "cuda" and not machine.in_batches and not is_asked_for("no-graphs")
+    suits = machine.device.type == "cuda" and not machine.in_batches and is_asked_for("graphs")
     return suits and all(vars(type(part)).get("replayable") for part in parts)
 
 
