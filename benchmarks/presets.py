@@ -7,7 +7,8 @@ vecformer_cli/models/tuned.toml.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import product
 from pathlib import Path
 from statistics import mean
 from typing import Annotated, Any
@@ -20,6 +21,7 @@ from score_book import OWN_GRAPHS, Row, ScoreBook
 BOOK = RESULTS / "presets.jsonl"
 TUNED = Path(__file__).parent.parent / "vecformer_cli/models/tuned.toml"
 FIRST_SEED = 100
+type Winners = dict[str, dict[str, dict[str, Any]]]  # by model and dataset
 GNNS = ("vecformer", "gat", "gcn", "sage")
 BASELINES = (
     "sgc",
@@ -74,6 +76,35 @@ SEARCHES = [
 ]
 
 
+# A second search, of what VecFormer alone has by default. Each candidate goes on top of its first winner.
+ON_TOP = "vecformer-on-top"
+_ROLES = {"structure": "roles"}
+_STEADIER = _ROLES | {"residual_dropout": True}
+SECOND_SEARCHES: list[tuple[tuple[str, ...], list[dict[str, Any]], int]] = [
+    (
+        ("chameleon", "squirrel"),
+        [{}, _ROLES, _ROLES | {"input_dropout": 0.8, "layers": 3, "dropout": 0.5}],
+        4,
+    ),
+    (
+        ("cs", "photo"),
+        [{}, _STEADIER, _STEADIER | {"input_dropout": 0.5, "dropout": 0.5, "weight_decay": 5e-4}],
+        2,
+    ),
+]
+
+
+def second_candidates(first: Winners) -> Iterator[Row]:
+    for datasets, choices, seeds in SECOND_SEARCHES:
+        for dataset, choice in product(datasets, choices):
+            yield Row(
+                dataset,
+                "vecformer",
+                range(FIRST_SEED + 10, FIRST_SEED + 10 + seeds),
+                {"tuned": False} | first["vecformer"][dataset] | choice,
+            )
+
+
 def candidates() -> Iterator[Row]:
     for datasets, models, choices, seeds in SEARCHES:
         for dataset in datasets:
@@ -83,12 +114,9 @@ def candidates() -> Iterator[Row]:
                     yield Row(dataset, model, range(FIRST_SEED, FIRST_SEED + seeds), own | choice)
 
 
-def winners() -> dict[str, dict[str, dict[str, Any]]]:
-    """By model and dataset."""
+def winners(rows: Iterable[Row]) -> Winners:
     book, best = ScoreBook(BOOK), defaultdict[str, dict[str, dict[str, Any]]](dict)
-    scored = [
-        (mean(each["valid"] for each in scores), row) for row in candidates() if (scores := book.scores(row))
-    ]
+    scored = [(mean(each["valid"] for each in scores), row) for row in rows if (scores := book.scores(row))]
     for _, row in sorted(scored, key=lambda pair: -pair[0]):
         best[row.model].setdefault(
             row.dataset, {key: value for key, value in row.settings.items() if key != "tuned"}
@@ -98,10 +126,12 @@ def winners() -> dict[str, dict[str, dict[str, Any]]]:
 
 def main(data_dir: Annotated[Path, typer.Option(help="A folder of the benchmarks' files.")]) -> None:
     ScoreBook(BOOK).complete(candidates(), data_dir, only_valid=True)
+    first = winners(candidates())
+    ScoreBook(BOOK).complete(second_candidates(first), data_dir, only_valid=True)
     presets = {
         model: {name: each for name, each in chosen.items() if name not in OWN_GRAPHS}
-        for model, chosen in winners().items()
-    }
+        for model, chosen in first.items()
+    } | {ON_TOP: winners(second_candidates(first))["vecformer"]}
     TUNED.write_text("# Written by benchmarks/presets.py.\n\n" + tomli_w.dumps(presets))
 
 

@@ -78,7 +78,9 @@ def on_small_sets(model: str, **settings: Any) -> list[Row]:
 
 
 def with_budget(how: str) -> list[Row]:
-    return [Row(name, "vecformer", range(5), {"labels": f"{count} {how}"}) for name, count in BUDGETS.items()]
+    return [
+        Row(name, "vecformer", range(10), {"labels": f"{count} {how}"}) for name, count in BUDGETS.items()
+    ]
 
 
 def ablation(
@@ -100,7 +102,7 @@ def tables() -> dict[str, Table]:
         "few-labels": Table(
             {
                 **{
-                    labels: line(FEW_LABELS, "vecformer", 5, labels=labels)
+                    labels: line(FEW_LABELS, "vecformer", 10, labels=labels)
                     for labels in ("5 a class", "20 a class")
                 },
                 "suggested": with_budget("suggested"),

@@ -14,9 +14,11 @@ from vecformer_cli.datasets.smoothing import centred, reduced, smoothed, unit_ro
 from vecformer_cli.datasets.structure import roles
 from vecformer_cli.datasets.summaries import own_features
 
-# Each view's weight. These figures were chosen on Computers, PubMed, CS, LastFM and the US airports.
-SMOOTHED, OWN, POSITION, ROLES = 1, 0.1, 0.2, 0.1
-RIDGE = 0.8  # as a share of a node's kernel with itself
+# Each view's weight. All these figures were chosen on Computers, PubMed, CS, Physics, LastFM and US airports.
+SMOOTHED, OWN, POSITION, ROLES = 1, 0.1, 0.15, 0.05
+RIDGE = 1  # as a multiple of a node's kernel with itself
+REACHES = (0.9, 0.8)  # of the smoothings that share that view's weight
+ROUNDS, GUESS_TEMPERATURE, RIDGE_PER_NODE = 3, 0.15, 0.002  # of refitting on every node's guess
 LLOYD_STEPS, CODE_TEMPERATURE, CODE_REACH = 10, 0.1, 0.95
 
 
@@ -29,10 +31,10 @@ def views(graph: Graph, feature: np.ndarray | None = None, structure: np.ndarray
     if structure is not None:
         weighted.append((POSITION, _through_codes(unit_rows(np.hstack([places, 0.3 * measures])), structure)))
     if not graph.get("is_featureless"):
-        around = smoothed(own := reduced(own_features(graph)), adjacency)
-        weighted += [(SMOOTHED, around), (OWN, centred(own))]
-        if feature is not None:
-            weighted.append((SMOOTHED, _through_codes(around, feature)))
+        weighted.append((OWN, centred(own := reduced(own_features(graph)))))
+        for around in (smoothed(own, adjacency, reach) for reach in REACHES):
+            found = [around] if feature is None else [around, _through_codes(around, feature)]
+            weighted += [(SMOOTHED / len(REACHES), view) for view in found]
     total = sum(weight for weight, _ in weighted)
     return np.hstack([view * (weight / total) ** 0.5 for weight, view in weighted], dtype=np.float32)
 
@@ -58,8 +60,21 @@ def _through_codes(nodes: np.ndarray, assignment: np.ndarray) -> np.ndarray:
 
 
 def spread_labels(nodes: np.ndarray, rows: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """nodes × classes scores from the `views`, which estimate each class's probability."""
-    known, targets = nodes[rows].astype(float), np.eye(classes)[labels]
-    gram = known.T @ known + RIDGE * np.eye(known.shape[1])
-    weights = np.linalg.solve(gram, known.T @ (targets - targets.mean(0)))
-    return nodes @ weights.astype(np.float32) + targets.mean(0, dtype=np.float32)
+    """nodes × classes scores from the `views`, which estimate each class's probability.
+
+    Refitting on its own guesses moves the boundaries to where nodes are few, and learns the classes' sizes.
+    """
+    targets, weights = np.eye(classes, dtype=np.float32)[labels], np.ones(len(nodes), np.float32)
+    scores = nodes @ _ridge(nodes[rows], targets, weights[rows], RIDGE)
+    weights[rows] = len(nodes) / len(rows)  # together, as much as all guesses
+    for _ in range(ROUNDS):
+        guesses = softmax(scores / GUESS_TEMPERATURE, 1)
+        guesses[rows] = targets
+        scores = nodes @ _ridge(nodes, guesses, weights, RIDGE_PER_NODE * len(nodes)) + guesses.mean(0)
+    return scores
+
+
+def _ridge(nodes: np.ndarray, targets: np.ndarray, weights: np.ndarray, penalty: float) -> np.ndarray:
+    weighted = nodes.T * weights
+    gram = weighted @ nodes + penalty * np.eye(nodes.shape[1])
+    return np.linalg.solve(gram, weighted @ (targets - targets.mean(0))).astype(np.float32)

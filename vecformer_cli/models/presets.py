@@ -27,9 +27,6 @@ GRAPH_TASK_DEFAULTS = {
 BATCHED_DEFAULTS = {"pretrain": {"epochs": 10}, "epochs": 200, "patience": 10}
 WHOLE_GRAPH_DEFAULTS = {"lr": 0.005, "averaging": 0.95}
 
-# With no validation rows, nothing says when to stop.
-UNVALIDATED_DEFAULTS = {"epochs": 100}
-
 # Hundreds of features, such as words, are easily overfitted. Of a few columns, none can be spared.
 MANY_COLUMNS = 256
 MANY_COLUMNS_DEFAULTS = {"input_dropout": 0.3, "weight_decay": 0.003}
@@ -42,6 +39,11 @@ def shared_defaults(loader: type[Loader]) -> list[Mapping[str, Any]]:
 
 def whole_graph_defaults(columns: int) -> Mapping[str, Any]:
     return WHOLE_GRAPH_DEFAULTS | (MANY_COLUMNS_DEFAULTS if columns >= MANY_COLUMNS else {})
+
+
+def few_label_defaults(columns: int) -> Mapping[str, Any]:
+    """No validation row says when to stop, and more noise keeps a network from learning labels by heart."""
+    return {"epochs": 50, "pretrain.epochs": 30} | ({"input_dropout": 0.6} if columns >= MANY_COLUMNS else {})
 
 
 # Table 5 of the VecFormer paper. Its other datasets have 256 and 64x64.
@@ -67,7 +69,7 @@ VECFORMER = Preset(
         **{"structure": "all", "structure_codes": True, "feature_target": "smoothed"},
         **{"cosine_attention": True, "residual_dropout": False, "finetune.self_training": True},
     },
-    by_dataset={**_TABLE_5, **TUNED["vecformer"]},
+    by_dataset={**_TABLE_5, **TUNED["vecformer"], **TUNED["vecformer-on-top"]},
 )
 VECFORMER_GCN = replace(
     VECFORMER, encoder="gcn", graph_encoder=None, by_dataset={**_TABLE_5, **TUNED["vecformer-gcn"]}
@@ -86,7 +88,7 @@ VECFORMER_PAPER = replace(
     by_dataset={
         name: {key: value for key, value in settings.items() if key not in _OF_THE_PAPER}
         | _TABLE_5.get(name, {})
-        for name, settings in {**VECFORMER.by_dataset, **TUNED["vecformer-paper"]}.items()
+        for name, settings in {**_TABLE_5, **TUNED["vecformer"], **TUNED["vecformer-paper"]}.items()
     },
 )
 

@@ -18,7 +18,7 @@ from vecformer_cli.datasets.splits import ALL, choose_split, unlabelled_split
 from vecformer_cli.estimators import architecture
 from vecformer_cli.estimators.base import Estimator
 from vecformer_cli.estimators.network import Network
-from vecformer_cli.models.presets import UNVALIDATED_DEFAULTS, shared_defaults
+from vecformer_cli.models.presets import few_label_defaults, shared_defaults
 from vecformer_cli.settings.layers import Layer
 from vecformer_cli.settings.request import Request
 from vecformer_cli.settings.resolved import Settings, Verb
@@ -89,7 +89,8 @@ def sparing_no_label(settings: Settings, dataset: Dataset) -> Settings:
     if not (run.split == ALL or (run.dataset == "tables" and is_few and not (run.split or wants_validation))):
         return settings
     unvalidated = {f"{stage}.monitor": "none" for stage in architecture.all_stages(settings)}
-    return settings.with_values(unvalidated | {"run.split": ALL}).with_defaults(UNVALIDATED_DEFAULTS)
+    defaults = few_label_defaults(dataset.columns or dataset.graph.x.shape[1]) if is_few else {}
+    return settings.with_values(unvalidated | {"run.split": ALL}).with_defaults(defaults)
 
 
 def require_validation(settings: Settings) -> None:
