@@ -37,8 +37,8 @@ PARTS: dict[str, dict[str, Any]] = {
     "no token attention": {"token_attention": False},
     "none of the four, same inputs": {"readout": "linear"},
 }
-_FEW = {"split": "2-per-class", "monitor": "none", "epochs": 60, "pretrain.epochs": 30, "tuned": False}
-CANDIDATES = (("cora", _FEW), ("citeseer", _FEW), ("chameleon", {}))
+_FEW = {"split": "2-per-class", "monitor": "none", "epochs": 50, "pretrain.epochs": 30, "tuned": False}
+CANDIDATES = (("cora", _FEW), ("citeseer", _FEW))
 DEPARTURES: dict[str, dict[str, Any]] = {
     "vecformer": {},
     "structure=roles": {"structure": "roles"},
@@ -78,9 +78,7 @@ def on_small_sets(model: str, **settings: Any) -> list[Row]:
 
 
 def with_budget(how: str) -> list[Row]:
-    return [
-        Row(name, "vecformer", range(10), {"labels": f"{count} {how}"}) for name, count in BUDGETS.items()
-    ]
+    return [Row(name, "vecformer", range(5), {"labels": f"{count} {how}"}) for name, count in BUDGETS.items()]
 
 
 def ablation(
@@ -101,10 +99,8 @@ def tables() -> dict[str, Table]:
     return {
         "few-labels": Table(
             {
-                **{
-                    labels: line(FEW_LABELS, "vecformer", 10, labels=labels)
-                    for labels in ("5 a class", "20 a class")
-                },
+                "5 a class": line(FEW_LABELS, "vecformer", 10, labels="5 a class"),
+                "20 a class": line(FEW_LABELS, "vecformer", 5, labels="20 a class"),
                 "suggested": with_budget("suggested"),
             }
         ),
@@ -156,9 +152,9 @@ def tables() -> dict[str, Table]:
         ),
         "twitch": Table(
             {
-                "vecformer": line(["twitch"], "vecformer", 3),
-                "gat": line(["twitch"], "gat", 3),
-                "gat, unstable=keep": line(["twitch"], "gat", 3, **kept),
+                "vecformer": line(["twitch"], "vecformer", 1),
+                "gat": line(["twitch"], "gat", 2),
+                "gat, unstable=keep": line(["twitch"], "gat", 2, **kept),
             },
             ("test", "ood-es", "ood-fr", "ood-en"),
         ),

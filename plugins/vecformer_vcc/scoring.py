@@ -115,12 +115,12 @@ def _trained_on(guessed: _Pairs, rows: dict[Key, list[np.ndarray]], is_included:
     marked = marks.isin([mark for mark in marks.dropna().unique() if mark.strip().lower() in TRUE]).to_numpy()
     seen = {key: guessed.name_of(own) for key, (own, _) in rows.items() if marked[own].any()}
     if len(seen) == len(rows) and not is_included:
-        raise VecformerError(
-            f"The run was trained or selected on every predicted target: {some_of(seen.values())}. Predict "
-            "those that it held out, which vcc predict names, or add --include-trained for a score that is "
-            "no test."
+        log.warning(
+            "The run was trained or selected on every predicted target, so none is scored: %s. Predict those "
+            "that it held out, or add --include-trained for a score that is no test.",
+            some_of(seen.values()),
         )
-    if seen:
+    elif seen:
         effect = "so the scores are too high" if is_included else "so they are left out (--include-trained)"
         log.warning("The run was trained or selected on %s, %s.", some_of(seen.values()), effect)
     return seen
@@ -181,7 +181,7 @@ def score(
         for rule, scores in of_rules.items():
             logits = rule_logits(rule, {"frequency": frequency}, is_target)
             scores.append(_all_scores(Guess(true_set, logits, logits > 0, is_target)))
-    if guessed.table.find("probability") is not None:
+    if guesses and guessed.table.find("probability") is not None:
         _, ranks, _, targets = zip(*guesses.values(), strict=True)
         report_if_alike(np.array(ranks), np.array(targets))
     rules = {rule: _means(each) for rule, each in of_rules.items()}

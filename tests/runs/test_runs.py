@@ -40,6 +40,7 @@ def test_a_killed_process_resumes_to_where_an_unbroken_one_ends(cli, name, after
     if name == "SIGINT":
         assert process.returncode == 130
         assert "vecformer finetune --resume --out broken" in said and "Traceback" not in said
+        assert "leaked" not in said
     assert "unfinished" in cli.error("evaluate", "broken")
     assert "Resuming" in cli(*command, "--out", "broken", "--resume").stderr
     cli.json(*command, "--out", "unbroken")

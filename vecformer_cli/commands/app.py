@@ -97,9 +97,15 @@ def _team() -> AbstractContextManager[bool]:
     return team.joined()
 
 
+def _skip_collection() -> None:
+    """Python spends half a second of its exit on torch's modules. But Triton reports all that is left."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
-    if arguments is None:  # or Python spends half a second of its exit on collecting torch's modules
-        atexit.register(gc.freeze)
+    if arguments is None:
+        atexit.register(_skip_collection)
         logging.captureWarnings(True)  # a library's may quote the data
         logging.getLogger("py.warnings").addHandler(NoteHandler())
     for stream in (sys.stdout, sys.stderr):

@@ -110,7 +110,8 @@ def test_targets_that_were_trained_on_are_not_scored(cli, trained):
     score = ("vcc", "score", "--truth", genes, "--predicted")
     held, mixed = cli.json(*score, "held.csv"), cli.json(*score, "mixed.csv")
     assert mixed == held | {"trained_on": seen} and list(held["per_perturbation"]) == parts["test"]
-    assert "trained or selected on every" in cli.error(*score, "seen.csv")
+    assert "trained or selected on every" in cli(*score, "seen.csv").stderr
+    assert set(cli.json(*score, "seen.csv")["metrics"].values()) == {None}
     assert list(cli.json(*score, "seen.csv", "--include-trained")["per_perturbation"]) == seen
     assert vcc.score(vcc.predict(run, seen + parts["test"]), genes).trained_on == seen
     pd.read_csv("seen.csv").drop(columns="trained_on").to_csv("unmarked.csv", index=False)
