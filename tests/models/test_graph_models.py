@@ -13,6 +13,7 @@ from torch_geometric.utils import to_dense_batch
 
 from vecformer_cli import registry
 from vecformer_cli.core import Batch, Task, Widths
+from vecformer_cli.datasets import summaries
 from vecformer_cli.datasets.base import Subset
 from vecformer_cli.models.base import count_parameters
 from vecformer_cli.models.encoders.gcn import GCN
@@ -134,6 +135,7 @@ def test_a_graphs_prediction_does_not_depend_on_its_batch(collection, model, dev
     dataset = load(collection)
     network = model_with(Widths(4, 3), dataset.task, dataset=collection, model=model, hidden=8, tokens=3)
     network = network.to(device).eval()
+    dataset.graph.structure, dataset.graph.own_columns = torch.randn(len(dataset.graph.x), summaries.WIDTH), 4
 
     def logits(rows, batch_size):
         source = GraphBatches(network, device, GraphBatchOptions(batch_size=batch_size))

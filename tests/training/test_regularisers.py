@@ -50,6 +50,8 @@ def test_labels_as_input_reach_the_neighbours(cli, sparse, batching):
         0,
         "--lr",
         0.02,
+        "--set",
+        "structure=none",  # positions would tell too
         *batching,
     ]
     result = cli.json(*flags, *LABELS)
@@ -207,6 +209,8 @@ def test_weight_decay_spares_the_named_parameters(cli, graph):
         "monitor=none",
         "--set",
         "weight_decay=9",
+        "--set",
+        "cosine_attention=false",
     ]
     run = cli.json(*flags, "--set", "undecayed=*.query.*")["run"]
     weights = load_file(f"{run}/weights-finetune.safetensors")

@@ -19,6 +19,7 @@ from vecformer_baselines.parts.linear_attention import SoftmaxFeatures, normalis
 
 from vecformer_cli import experiments, registry
 from vecformer_cli.core import Batch, Task, Widths
+from vecformer_cli.datasets import summaries
 
 FEATURES, WIDTH = 5, 8
 SIZES = st.lists(st.integers(1, 9), min_size=1, max_size=4)
@@ -138,7 +139,8 @@ def test_retraces_equal_the_powers_of_a_step_there_and_back():
 def test_predictions_do_not_depend_on_the_order_of_the_nodes(name):
     batch, order = random_batch([400]), torch.randperm(400)
     model, shuffled = build(name, batch), Batch(batch.x[order], order.argsort()[batch.edge_index])
-    shuffled.extras = model.prepare(shuffled)
+    batch.extras["structure"] = torch.randn(400, summaries.WIDTH)
+    shuffled.extras = model.prepare(shuffled) | {"structure": batch.extras["structure"][order]}
     if name == "goat":
         model.train()(batch)
     close(model.eval()(shuffled).logits, model(batch).logits[order])
