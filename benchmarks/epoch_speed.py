@@ -66,7 +66,7 @@ def vecformer_epochs(data_dir: Path, root: Path, peer: Path) -> Iterator[Race]:
             for model in ("vecformer", "sgformer")
         )
         (auto, with_validation), (fp32, _) = (
-            in_python(name, data_dir, **VECFORMER, precision=each) for each in ("auto", "fp32")
+            in_python(name, data_dir, None, **VECFORMER, precision=each) for each in ("auto", "fp32")
         )
         require_same_size(auto.params, stock)
         seconds = auto.seconds_per_epoch

@@ -14,7 +14,7 @@ from vecformer_cli.datasets.graphs import to_scipy
 def accuracy(
     name: str, data_dir: Path, labels: str, out: str, flags: dict[str, Any], gpu: int | None
 ) -> tuple[Any, float]:
-    """On all unlabelled nodes. `labels` is as in "5 a class", "14 suggested" or "14 random"."""
+    """On all unlabelled nodes. `labels` is as in "5 a class" or "14 suggested"."""
     loader, seed, (count, how) = find_loader(name), flags["seed"], labels.split(" ", 1)
     graph = loader(name, loader.options_class(), data_dir).load(0).graph
     truth, ids = graph.y.numpy(), np.arange(len(graph.y))
@@ -26,8 +26,6 @@ def accuracy(
     order = np.random.default_rng(seed).permutation(ids)
     if how == "suggested":
         rows = vecformer.suggest(**tables, count=int(count), seed=seed)["id"].to_numpy(int)
-    elif how == "random":
-        rows = order[: int(count)]
     else:
         rows = np.concatenate([order[truth[order] == each][: int(count)] for each in np.unique(truth)])
     names = pd.Series(truth).map("class {}".format)

@@ -44,7 +44,7 @@ def _train(order: tuple[Row, int], data_dir: Path, only_valid: bool, gpu: int | 
 
     row, seed = order
     settings = {**OWN_GRAPHS.get(row.dataset, {"dataset": row.dataset}), "model": row.model, "seed": seed}
-    given = {
+    given: dict[str, Any] = {
         key: data_dir / value if isinstance(value, Path) else value
         for key, value in {**settings, **row.settings}.items()
     }

@@ -77,10 +77,6 @@ def on_small_sets(model: str, **settings: Any) -> list[Row]:
     ]
 
 
-def with_budget(how: str) -> list[Row]:
-    return [Row(name, "vecformer", range(5), {"labels": f"{count} {how}"}) for name, count in BUDGETS.items()]
-
-
 def ablation(
     changes: Mapping[str, dict[str, Any]],
     seeds: range,
@@ -101,10 +97,12 @@ def tables() -> dict[str, Table]:
             {
                 "5 a class": line(FEW_LABELS, "vecformer", 10, labels="5 a class"),
                 "20 a class": line(FEW_LABELS, "vecformer", 5, labels="20 a class"),
-                "suggested": with_budget("suggested"),
+                "suggested": [
+                    Row(name, "vecformer", range(5), {"labels": f"{count} suggested"})
+                    for name, count in BUDGETS.items()
+                ],
             }
         ),
-        "random-labels": Table({"random": with_budget("random")}),
         "published": Table(
             {
                 model: [
@@ -117,10 +115,10 @@ def tables() -> dict[str, Table]:
                 for model in ("vecformer", "gat", "gcn")
             }
         ),
-        "own-graphs": Table({"vecformer": line(["tolokers"], "vecformer", 5)}),
+        "own-graphs": Table({"vecformer": line(["tolokers"], "vecformer", 3)}),
         "strict": Table(
             {
-                **{model: line(STRICT, model, 5) for model in ("vecformer", "gat")},
+                **{model: line(STRICT, model, seeds) for model, seeds in (("vecformer", 5), ("gat", 3))},
                 "gat, unstable=keep": line(STRICT, "gat", 3, **kept),
                 "gat, denied the columns": line(STRICT, "gat", 3, spurious=False),
             },
@@ -128,7 +126,7 @@ def tables() -> dict[str, Table]:
         ),
         "graphs": Table(
             {
-                "vecformer": line(["nci1"], "vecformer", 5),
+                "vecformer": line(["nci1"], "vecformer", 3),
                 "graphtrans-gcn": line(["nci1"], "graphtrans-gcn", 3, precision="fp32"),
             }
         ),
@@ -151,11 +149,7 @@ def tables() -> dict[str, Table]:
             ("test", "ood", "ood-unseen"),
         ),
         "twitch": Table(
-            {
-                "vecformer": line(["twitch"], "vecformer", 1),
-                "gat": line(["twitch"], "gat", 2),
-                "gat, unstable=keep": line(["twitch"], "gat", 2, **kept),
-            },
+            {"gat": line(["twitch"], "gat", 3, **kept), "vecformer": line(["twitch"], "vecformer", 1)},
             ("test", "ood-es", "ood-fr", "ood-en"),
         ),
         "precision": Table(
