@@ -22,18 +22,27 @@ def generated_tables(seed: int) -> dict[str, pd.DataFrame]:
     return {"nodes": nodes.assign(churned=nodes["x0"] + nodes["x1"] > 0), "edges": edges}
 
 
+def later_tables(seed: int) -> dict[str, pd.DataFrame]:
+    """The training graph, with a tenth of its edges changed."""
+    tables, fresh = generated_tables(0), generated_tables(seed)["edges"][: EDGES // 10]
+    return tables | {"edges": pd.concat([tables["edges"][EDGES // 10 :], fresh])}
+
+
 def main() -> None:
-    for model in ("vecformer", "gcn"):
+    for settings in ({"model": "vecformer"}, {"model": "vecformer", "structure": "none"}, {"model": "gcn"}):
         with tempfile.TemporaryDirectory() as folder:
-            vecformer.finetune(**generated_tables(0), label="churned", model=model, epochs=5, out=folder)
-            predictor = vecformer.load(folder)
-        first, second, *later = (
-            1000 * timeit.timeit(partial(predictor.predict, **generated_tables(seed)), number=1)
-            for seed in range(1, CALLS + 1)
-        )
-        print(
-            f"{model}: first {first:.0f} ms, second {second:.0f} ms, then {statistics.median(later):.0f} ms"
-        )
+            vecformer.finetune(
+                **generated_tables(0), label="churned", settings=settings, epochs=5, out=folder
+            )
+            predictors = vecformer.load(folder), vecformer.load(folder)
+        for predictor, tables in zip(predictors, (later_tables, generated_tables), strict=True):
+            _, second, *later = (
+                1000 * timeit.timeit(partial(predictor.predict, **tables(seed)), number=1)
+                for seed in range(1, CALLS + 1)
+            )
+            print(
+                f"{settings}, {tables.__name__}: second {second:.0f} ms, then {statistics.median(later):.0f} ms"
+            )
 
 
 if __name__ == "__main__":

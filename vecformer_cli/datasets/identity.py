@@ -5,6 +5,7 @@ were merely reused, rows are recognised by their content. A row's number serves 
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +60,7 @@ def identify(encoded: Graph, dataset: Dataset) -> Identity:
     return Identity(names, sketch.float(), _one_neighbour(encoded.edge_index, len(own)))
 
 
+@lru_cache(16)
 def _drawn(*shape: int) -> Tensor:
     return torch.from_numpy(np.random.RandomState(shape).uniform(-1, 1, shape))
 
@@ -143,8 +145,9 @@ def _beyond_chance(share: Tensor, by_chance: Tensor) -> Tensor:
 
 def _columns_agreement(earlier: Tensor, now: Tensor, rows: Tensor) -> float:
     earlier, now = earlier[:, :OWN], now[:, :OWN]
-    some = np.random.RandomState(0).choice(np.flatnonzero(rows >= 0), 10_000)
-    unrelated = (earlier[np.random.RandomState(1).randint(len(earlier), size=len(some))] - now[some]).abs()
+    random = np.random.default_rng(0)
+    some = random.choice(np.flatnonzero(rows >= 0), 2000)
+    unrelated = (earlier[random.integers(len(earlier), size=len(some))] - now[some]).abs()
     tolerance = CLOSE * unrelated.mean(0)
     related = (earlier[rows[some]] - now[some]).abs()
     shares = ((gaps <= tolerance).double().mean(0) for gaps in (related, unrelated))
@@ -163,7 +166,7 @@ def _edges_agreement(neighbour: Tensor, edge_index: Tensor, rows: Tensor) -> flo
         found = sum((wanted[target] == source).sum() for source, target in edge_index.split(EDGE_BLOCK, 1))
         return found / torch.tensor(len(nodes))
 
-    shuffled = partners[np.random.RandomState(0).permutation(len(nodes))]
+    shuffled = partners[np.random.default_rng(0).permutation(len(nodes))]
     return float(_beyond_chance(share(partners), share(shuffled)))
 
 
@@ -172,7 +175,9 @@ def _recognised(earlier: Identity, now: Identity, edge_index: Tensor, first: Ten
     assert earlier.sketch is not None and now.sketch is not None and earlier.neighbour is not None
     for width in (OWN + AROUND, OWN):
         rows = _by_content(earlier.sketch[:, :width], now.sketch[:, :width], first)
-        groups = np.unique(earlier.sketch[:, :width].numpy(), axis=0, return_inverse=True, return_counts=True)
+        if not _count(rows):
+            continue
+        groups = np.unique(_row_keys(earlier.sketch[:, :width]), return_inverse=True, return_counts=True)
         is_single = torch.from_numpy(groups[2][groups[1]] == 1)
         certain = torch.where(is_single[rows], one_to_one(rows), -1)
         is_most = _count(certain) > MOST_RECOGNISED * min(len(rows), len(is_single))
@@ -182,18 +187,25 @@ def _recognised(earlier: Identity, now: Identity, edge_index: Tensor, first: Ten
                 return
 
 
+def _row_keys(sketch: Tensor) -> np.ndarray:
+    """A hash of each row, as NumPy sorts whole rows very slowly."""
+    factors = pd.util.hash_array(np.arange(1, sketch.shape[1] + 1)) | np.uint64(1)
+    return (sketch + 0).numpy().view(np.uint32).astype(np.uint64) @ factors
+
+
 def _by_content(earlier: Tensor, now: Tensor, first: Tensor) -> Tensor:
     from scipy.spatial import KDTree  # slow to import
 
     order = _with_priority(len(earlier), first)
-    points, places = np.unique(earlier.numpy()[order], axis=0, return_index=True)
+    places = np.unique(_row_keys(earlier)[order], return_index=True)[1]
+    points = earlier.numpy()[order[places]]
     # Whitened, as the sums rise and fall together, and rows differ in what is left.
     variances, axes = np.linalg.eigh(np.cov(points.T, bias=True))
     axes /= np.sqrt(variances.clip(min=0)) + 1e-3 * abs(points).max() + 1e-30
     # With `eps` the search need not prove that it has found the very nearest, which is slow for a stranger.
-    distances, nearest = KDTree(points @ axes).query(now.numpy() @ axes, 2, eps=2)
+    distances, nearest = KDTree(points @ axes).query(now.numpy() @ axes, 2, eps=2, distance_upper_bound=1)
     is_clear = distances[:, 0] <= np.maximum(CLEARLY_NEAREST * np.minimum(distances[:, 1], 1), 1e-4)
-    return torch.from_numpy(np.where(is_clear, order[places[nearest[:, 0]]], -1))
+    return torch.from_numpy(np.where(is_clear, order[places.take(nearest[:, 0], mode="clip")], -1))
 
 
 def one_to_one(rows: Tensor) -> Tensor:

@@ -11,20 +11,20 @@ ROLES = 12  # the columns of `roles`
 
 def pagerank(links: sp.csr_array, restarts: np.ndarray, steps: int = STEPS) -> np.ndarray:
     """`links` is sources × targets. A walk restarts at each node in proportion to `restarts`."""
-    rank, out_degree = restarts, links.sum(1).clip(min=1)
+    rank, out_degree, into = restarts, links.sum(1).clip(min=1), links.T
     for _ in range(steps):
-        rank = (1 - DAMPING) * restarts + DAMPING * (links.T @ (rank / out_degree))
+        rank = (1 - DAMPING) * restarts + DAMPING * (into @ (rank / out_degree))
     return rank
 
 
 def structural_features(adjacency: sp.csr_array) -> dict[str, np.ndarray]:
     """The features of a graph that has none. `adjacency` is sources × targets. Counts are on a log scale."""
     links = adjacency.astype(bool).astype(np.float32)
-    out_degree, in_degree = links.sum(1), links.sum(0)
+    out_degree, in_degree, into = links.sum(1), links.sum(0), links.T
     degree = np.log1p((out_degree + in_degree) / 2)
 
     def mean_of_neighbours(values: np.ndarray) -> np.ndarray:
-        return (links @ values + links.T @ values) / (out_degree + in_degree).clip(min=1)
+        return (links @ values + into @ values) / (out_degree + in_degree).clip(min=1)
 
     around = mean_of_neighbours(degree)
     return {

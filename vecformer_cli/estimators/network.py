@@ -58,14 +58,16 @@ class Network(Estimator):
 
     def __init__(self, features: Widths, task: Task, settings: Settings) -> None:
         super().__init__(features, task, settings)
-        self.model = architecture.build_model(settings, features, task)
+        self.model, self._device = architecture.build_model(settings, features, task), torch.device("cpu")
         self._weights: dict[str, dict[str, Tensor]] = {}  # of the finished stages
 
     def attach(self, settings: Settings, data: EncodedData, request: Request) -> None:
         self.options, self._data, self._batching = settings, data, batching_of(settings)
         name = data.dataset.batch_source if self._batching in (None, "whole") else str(self._batching)
         kind = registry.batch_sources.load(name, BatchSource)
-        self.source = kind(self.model.to(request.device), request.device, settings["batches"])
+        if request.device != self._device:  # which takes a millisecond even if nothing moves
+            self.model, self._device = self.model.to(request.device), request.device
+        self.source = kind(self.model, request.device, settings["batches"])
         self.machine = Machine(request.device, settings.run.precision, not issubclass(kind, WholeGraph))
         self.training_machine = self.machine.for_training(self.task, len(data.subsets["train"].graph.x))
         if not settings.trains:

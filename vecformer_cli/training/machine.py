@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
+import psutil
 import torch
 from llvmlite.binding import get_host_cpu_features
 
@@ -19,6 +20,7 @@ from vecformer_cli.ops.dense import varying_shapes
 log = logging.getLogger(__name__)
 
 FEWEST_NODES_FOR_BF16 = 4096
+_KEPT_BYTES = 64 << 20
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = 1, -1, -3, -4  # glibc's malloc.h
 
 
@@ -95,7 +97,7 @@ def _reused_memory() -> Iterator[None]:
     if platform.libc_ver()[0] != "glibc":
         yield
         return
-    libc = ctypes.CDLL(None)
+    libc, before = ctypes.CDLL(None), psutil.Process().memory_info().rss
     libc.mallopt(_M_MMAP_MAX, 0)
     libc.mallopt(_M_TRIM_THRESHOLD, -1)  # never
     libc.mallopt(_M_MXFAST, 0)  # small freed blocks would otherwise keep large ones from merging
@@ -105,8 +107,9 @@ def _reused_memory() -> Iterator[None]:
         libc.mallopt(_M_MXFAST, 128)
         libc.mallopt(_M_MMAP_MAX, 65_536)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
-        libc.malloc_trim(0)
+        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+        if psutil.Process().memory_info().rss - before > _KEPT_BYTES:  # a small job will soon come again
+            libc.malloc_trim(0)
 
 
 @contextmanager
