@@ -14,13 +14,21 @@ from measure import RESULTS, run_python
 
 # Five seeds are one round of the folds. Without a prior to start from, a model needs more patience.
 FEATURES = {"full": ("--seeds", 15), "paper": ("--seeds", 5, "--set", "features=paper", "--patience", 100)}
+# The figures are of cell-eval's p-values, and of VecFormer with the paper's sizes and attention.
+PAPERS = ("codes=256", "tokens=64", "cosine_attention=false", "residual_dropout=true")
 
 
 def compare(screen: Path, k: int, features: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         genes, program = Path(folder, "genes.h5ad"), ("-m", "vecformer_cli")
-        run_python(*program, "vcc", "build-graph", "--input", screen, "--k", k, "--out", genes, "--json")
-        flags = ("--models", "gcn,vecformer-gcn,gat,vecformer", *FEATURES[features])
+        build = ("vcc", "build-graph", "--input", screen, "--k", k, "--p-values", "normal")
+        run_python(*program, *build, "--out", genes, "--json")
+        flags = (
+            "--models",
+            "gcn,vecformer-gcn,gat,vecformer",
+            *FEATURES[features],
+            *(f"--set={each}" for each in PAPERS),
+        )
         result = run_python(
             *program, "compare", "--dataset", genes, *flags, "--out", Path(folder, "runs"), "--json"
         )

@@ -40,9 +40,8 @@ def main() -> None:
                 1000 * timeit.timeit(partial(predictor.predict, **tables(seed)), number=1)
                 for seed in range(1, CALLS + 1)
             )
-            print(
-                f"{settings}, {tables.__name__}: second {second:.0f} ms, then {statistics.median(later):.0f} ms"
-            )
+            median = statistics.median(later)
+            print(f"{settings}, {tables.__name__}: second {second:.0f} ms, then {median:.0f} ms")
 
 
 if __name__ == "__main__":

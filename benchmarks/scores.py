@@ -41,7 +41,7 @@ _FEW = {"split": "2-per-class", "monitor": "none", "epochs": 50, "pretrain.epoch
 CANDIDATES = (("cora", _FEW), ("citeseer", _FEW))
 DEPARTURES: dict[str, dict[str, Any]] = {
     "vecformer": {},
-    "structure=roles": {"structure": "roles"},
+    "structure=all": {"structure": "all"},
     "structure=none": {"structure": "none"},
     "structure_codes=false": {"structure_codes": False},
     "feature_target=raw": {"feature_target": "raw"},
@@ -132,13 +132,16 @@ def tables() -> dict[str, Table]:
         ),
         "nodes": Table(
             {
-                model: line(NODE_SETS, model, 3)
+                model: line(NODE_SETS, model, 1 if model == "vecformer" else 3)
                 for model in ("vecformer", "gat", "vecformer-paper", "gcn", "sage")
             }
         ),
         "baselines": Table({model: line(("photo", "chameleon"), model, 3) for model in BASELINES}),
         "ood": Table(
-            {model: line(SHIFTED, model, 3) for model in ("vecformer", "gat", "vecformer-paper")},
+            {
+                model: line(SHIFTED, model, 2 if model == "vecformer" else 3)
+                for model in ("vecformer", "gat", "vecformer-paper")
+            },
             ("test", "ood", "ood-unseen"),
         ),
         "methods": Table(
@@ -148,10 +151,7 @@ def tables() -> dict[str, Table]:
             },
             ("test", "ood", "ood-unseen"),
         ),
-        "twitch": Table(
-            {"gat": line(["twitch"], "gat", 3, **kept), "vecformer": line(["twitch"], "vecformer", 1)},
-            ("test", "ood-es", "ood-fr", "ood-en"),
-        ),
+        "twitch": Table({"gat": line(["twitch"], "gat", 3, **kept)}, ("test", "ood-es", "ood-fr", "ood-en")),
         "precision": Table(
             {
                 precision: line(["nci1"], "graphtrans-gcn", 5, epochs=10, **setting)
@@ -160,7 +160,8 @@ def tables() -> dict[str, Table]:
             ("valid", "test"),
         ),
         "parts-choice": ablation(PARTS, range(100, 103), *CANDIDATES, split="valid"),
-        "departures": ablation(DEPARTURES, range(5), ("chameleon", {})),
+        "parts": ablation(PARTS, range(6), CANDIDATES[1]),
+        "departures": ablation(DEPARTURES, range(3), ("chameleon", {})),
         "extras": Table(
             {label: on_small_sets("gcn", **changes) for label, changes in EXTRAS.items()}, paired=True
         ),
