@@ -21,7 +21,7 @@ from vecformer_cli.datasets.position import position
 from vecformer_cli.datasets.smoothing import reduced, smoothed
 from vecformer_cli.datasets.structure import roles
 
-NODES = (2449, 24_490, 244_903, 2_449_029)  # the first loads the kernels, and the last is Amazon2m's
+NODES = (2449, 24_490, 244_903)  # the first only loads the kernels
 PLAIN = {"structure": "none", "cosine_attention": False, "feature_target": "raw", "residual_dropout": True}
 
 
@@ -62,7 +62,7 @@ def epoch_ratios(name: str, data_dir: Path) -> dict[str, float]:
 
 def main(data_dir: Annotated[Path, typer.Option()]) -> None:
     record: dict[str, Any] = {"machine": machine()}
-    record["epochs"] = {name: epoch_ratios(name, data_dir) for name in ("photo", "pubmed", "cs")}
+    record["epochs"] = {name: epoch_ratios(name, data_dir) for name in ("photo", "cs")}
     print(record, flush=True)
     record["inputs"] = [inputs(nodes) for nodes in NODES][1:]
     (RESULTS / "structure_speed.json").write_text(json.dumps(record, indent=1) + "\n")

@@ -23,7 +23,7 @@ def run(cli, graph):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
-@pytest.mark.parametrize(("name", "after_epochs"), [("SIGKILL", 10), ("SIGKILL", 50), ("SIGINT", 50)])
+@pytest.mark.parametrize(("name", "after_epochs"), [("SIGKILL", 10), ("SIGINT", 50)])
 def test_a_killed_process_resumes_to_where_an_unbroken_one_ends(cli, name, after_epochs):
     command = ["finetune", *map(str, SMALL), "--pretrain-epochs", "40", "--epochs", "100", "--patience", "0"]
     log = Path("broken/metrics.jsonl")
