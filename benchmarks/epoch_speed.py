@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from measure import REUSE_MEMORY, Race, finetune, run_python
+from measure import PAPERS, REUSE_MEMORY, Race, as_flags, finetune, run_python
 from stock_pyg import CODES, CONVOLUTIONS, DATASETS, DROPOUT, LAYERS, TOKENS, WIDTH
 
 from vecformer_cli import experiments
@@ -27,8 +27,7 @@ GNN: dict[str, Any] = {
     "epochs": 12,
     "patience": 0,
 }
-# The peer has no structural inputs, so that both are the same size.
-VECFORMER = GNN | {"codes": CODES, "tokens": TOKENS, "pretrain.epochs": 8, "structure": "none"}
+VECFORMER = GNN | {"codes": CODES, "tokens": TOKENS, "pretrain.epochs": 8} | PAPERS
 
 
 def pyg_root(data_dir: Path, root: Path) -> None:
@@ -83,7 +82,7 @@ def vecformer_epochs(data_dir: Path, root: Path, peer: Path) -> Iterator[Race]:
 
 def peak_memory(data_dir: Path, root: Path, peer: Path) -> Iterator[Race]:
     """Ours is of a whole run: both stages, validation and scoring."""
-    flags = [f"--set={key}={value}" for key, value in VECFORMER.items()]
+    flags = as_flags(VECFORMER)
     for name in NODE_SETS:
         ours = finetune("--dataset", name, "--data-dir", data_dir, *flags)["peak_mb"]
         if ours <= run_python("-c", "print({})")["peak_mb"]:  # a child's peak starts from its parent's

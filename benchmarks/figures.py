@@ -12,14 +12,12 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from measure import RESULTS
+from measure import PAPERS, RESULTS
 
 from vecformer_cli import experiments
 
 RUNS, FIGURES = Path("runs/figures"), Path(__file__).parent.parent / "docs/figures"
 SEEDS = range(3)
-# The figures are of the paper's inputs, reconstruction target and attention.
-PAPERS = {"structure": "none", "feature_target": "raw", "cosine_attention": False, "residual_dropout": True}
 SPARED = {"undecayed": "readout.attention.*,*.codebook"}
 # By file: the folder that is reported on, and how the plot's caption starts.
 PLOTS = {

@@ -10,12 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import typer
-from measure import RESULTS, run_python
+from measure import PAPERS, PAPERS_SIZES, RESULTS, as_flags, run_python
 
 # Five seeds are one round of the folds. Without a prior to start from, a model needs more patience.
 FEATURES = {"full": ("--seeds", 15), "paper": ("--seeds", 5, "--set", "features=paper", "--patience", 100)}
-# The figures are of cell-eval's p-values, and of VecFormer with the paper's sizes and attention.
-PAPERS = ("codes=256", "tokens=64", "cosine_attention=false", "residual_dropout=true")
 
 
 def compare(screen: Path, k: int, features: str) -> dict[str, Any]:
@@ -27,7 +25,7 @@ def compare(screen: Path, k: int, features: str) -> dict[str, Any]:
             "--models",
             "gcn,vecformer-gcn,gat,vecformer",
             *FEATURES[features],
-            *(f"--set={each}" for each in PAPERS),
+            *as_flags(PAPERS | PAPERS_SIZES),
         )
         result = run_python(
             *program, "compare", "--dataset", genes, *flags, "--out", Path(folder, "runs"), "--json"

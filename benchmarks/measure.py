@@ -18,6 +18,15 @@ import psutil
 RESULTS = Path(__file__).parent / "results"
 REUSE_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}  # a peer's best case in time
 
+# VecFormer with the paper's inputs, reconstruction target and attention, as the stock peers have them.
+PAPERS = {"structure": "none", "feature_target": "raw", "cosine_attention": False, "residual_dropout": True}
+PAPERS_SIZES = {"codes": 256, "tokens": 64}
+
+
+def as_flags(settings: Mapping[str, Any]) -> list[str]:
+    return [f"--set={key}={value}" for key, value in settings.items()]
+
+
 # The plain model in fp32, with which the large graphs and the tables are measured.
 PLAIN = (
     "--precision=fp32",
@@ -27,12 +36,7 @@ PLAIN = (
     "--set=input_dropout=0",
     "--set=weight_decay=0.0005",
     "--set=loss_share=1",
-    "--set=codes=256",
-    "--set=tokens=64",
-    "--set=structure=none",
-    "--set=feature_target=raw",
-    "--set=cosine_attention=false",
-    "--set=residual_dropout=true",
+    *as_flags(PAPERS | PAPERS_SIZES),
 )
 
 

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 from epoch_speed import VECFORMER, in_python
 from generated_graph import main as generate
-from measure import RESULTS, machine
+from measure import PAPERS, RESULTS, machine
 
 from vecformer_cli.datasets.adjacency import adjacency_of
 from vecformer_cli.datasets.base import find_loader
@@ -21,8 +21,8 @@ from vecformer_cli.datasets.position import position
 from vecformer_cli.datasets.smoothing import reduced, smoothed
 from vecformer_cli.datasets.structure import roles
 
+OURS = {"structure": "all", "feature_target": "smoothed", "cosine_attention": True, "residual_dropout": False}
 NODES = (2449, 24_490, 244_903)  # the first only loads the kernels
-PLAIN = {"structure": "none", "cosine_attention": False, "feature_target": "raw", "residual_dropout": True}
 
 
 def inputs(nodes: int) -> dict[str, float]:
@@ -46,8 +46,7 @@ def epoch_ratios(name: str, data_dir: Path) -> dict[str, float]:
     """By stage: an epoch with the inputs and cosine attention over one without, at equal sizes."""
     sizes: dict[str, Any] = VECFORMER | {"epochs": 6, "pretrain.epochs": 5}
     pairs = [
-        [in_python(name, data_dir, **sizes | each)[0].stages for each in ({"structure": "all"}, PLAIN)]
-        for _ in range(2)
+        [in_python(name, data_dir, **sizes | each)[0].stages for each in (OURS, PAPERS)] for _ in range(2)
     ]
     return {
         stage: round(

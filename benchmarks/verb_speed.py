@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 import vecformer_vcc as vcc
 from generated_screen import GeneratedScreen
-from measure import REUSE_MEMORY, Race, run_python
+from measure import PAPERS, PAPERS_SIZES, REUSE_MEMORY, Race, as_flags, run_python
 from stock_verbs import TRIALS, WIDTH
 
 from vecformer_cli import experiments
@@ -67,7 +67,8 @@ def graph_verbs(data_dir: Path) -> Iterator[Race]:
                     for key, value in keywords.items()
                 ]
                 if "dataset" in keywords:  # as in the peer
-                    flags, keywords = [*flags, "--set=self_weight=false"], keywords | {"self_weight": False}
+                    own = {"self_weight": False} | (PAPERS | PAPERS_SIZES if verb == "pretrain" else {})
+                    flags, keywords = [*flags, *as_flags(own)], keywords | own
                 force = {"force": True} if "out" in keywords else {}
                 yield from _race(
                     f"{name}: {verb}",
