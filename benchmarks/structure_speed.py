@@ -46,7 +46,8 @@ def epoch_ratios(name: str, data_dir: Path) -> dict[str, float]:
     """By stage: an epoch with the inputs and cosine attention over one without, at equal sizes."""
     sizes: dict[str, Any] = VECFORMER | {"epochs": 6, "pretrain.epochs": 5}
     pairs = [
-        [in_python(name, data_dir, **sizes | each)[0].stages for each in (OURS, PAPERS)] for _ in range(2)
+        [in_python(name, data_dir, None, **sizes | each)[0].stages for each in (OURS, PAPERS)]
+        for _ in range(2)
     ]
     return {
         stage: round(
